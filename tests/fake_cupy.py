@@ -155,7 +155,7 @@ class ndarray:
         return _call(np.ndarray.astype, self, dtype, order=order, copy=copy)
 
     def view(self, dtype=None):
-        return _wrap(self.host.view(dtype or self.dtype), [self])
+        return _wrap(self.host.view(np.dtype(dtype or self.dtype)), [self])
 
     def reshape(self, *shape, order="C"):
         return _wrap(self.host.reshape(*shape, order=order.upper()), [self])
@@ -262,11 +262,12 @@ _PARAMETERS = {
     "concatenate stack": "tup axis out dtype casting",
 }
 _AS_IN_NUMPY = """
-    allclose arange argpartition argwhere around array_equal array_split ascontiguousarray atleast_1d
-    atleast_2d copyto count_nonzero diag diagonal dot einsum empty_like expand_dims eye fill_diagonal
-    flatnonzero flip full full_like hstack identity isclose linspace moveaxis nan_to_num nonzero ones_like
-    outer pad put_along_axis repeat reshape roll round searchsorted sinc split squeeze swapaxes
-    take_along_axis tensordot tile trace transpose tril triu vstack where zeros_like
+    allclose append arange argpartition argwhere around array_equal array_split ascontiguousarray atleast_1d
+    atleast_2d atleast_3d column_stack copyto count_nonzero diag diagonal diff dot dsplit dstack einsum
+    empty_like expand_dims eye fill_diagonal flatnonzero flip fliplr flipud full full_like hsplit hstack
+    identity inner isclose linspace moveaxis nan_to_num nonzero ones_like outer pad put_along_axis real
+    repeat reshape roll rollaxis rot90 round searchsorted sinc split squeeze swapaxes take_along_axis
+    tensordot tile trace transpose tril triu vdot vsplit vstack where zeros_like
 """
 _METHODS = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat

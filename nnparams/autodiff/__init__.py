@@ -1,0 +1,21 @@
+"""`Variable`: a NumPy or CuPy array that records what is done to it, and differentiates.
+
+The same operations serve two engines: the eager tape behind `backward()`, and `autograd.grad`.
+"""
+
+from . import primitives, rules  # noqa: F401  (each registers itself)
+from .dispatch import NotDifferentiableError, is_tracked, raw
+from .operation import operation
+from .variable import Variable, input, new_parameter, no_grad, parameter
+
+__all__ = [
+    "NotDifferentiableError",
+    "Variable",
+    "input",
+    "is_tracked",
+    "new_parameter",
+    "no_grad",
+    "operation",
+    "parameter",
+    "raw",
+]

@@ -1,0 +1,181 @@
+"""The operators, methods and NumPy protocols that make a differentiable value act as an array."""
+
+import operator
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .. import devices
+from ..devices import Array
+from ..dtypes import DType, DTypeLike
+from .arrays import on_device_of
+from .dispatch import IMPLEMENTATIONS, NotDifferentiableError, call, call_without_rule, raw
+
+
+def _unary(function: Any) -> Callable[[Any], Any]:
+    return lambda self: IMPLEMENTATIONS[function](self)
+
+
+def _binary(function: Any) -> Callable[[Any, Any], Any]:
+    return lambda self, other: IMPLEMENTATIONS[function](self, other)
+
+
+def _reflected(function: Any) -> Callable[[Any, Any], Any]:
+    return lambda self, other: IMPLEMENTATIONS[function](other, self)
+
+
+def _plain(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Array:
+        with on_device_of(self.data):
+            return function(self.data, raw(other))
+
+    return method
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(function, args, kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"As `numpy.{function.__name__}`."
+    return method
+
+
+class ArrayMethods:
+    """Shared by Variables and by what they become inside `autograd.grad`.
+
+    There is no `__cuda_array_interface__` and no forwarding `__getattr__`: with either, CuPy would
+    take the value for an array, and drop its gradient.
+    """
+
+    __slots__ = ()
+    __array_priority__ = 200.0
+    __hash__ = object.__hash__
+    data: Array
+    requires_grad: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    @property
+    def dtype(self) -> DType:
+        return self.data.dtype
+
+    @property
+    def device(self) -> str:
+        """`"cpu"` or `"cuda:N"`."""
+        return devices.device_of(self.data)
+
+    @property
+    def xp(self) -> ModuleType:
+        """The array module: `numpy` or `cupy`."""
+        return devices.array_module(self.data)
+
+    def to(self, device: str) -> Any:
+        """This value on `device`: itself if it is there, else a copy whose gradient comes back."""
+        device = devices.resolve(device)
+        return self if device == self.device else IMPLEMENTATIONS[devices.to_device](self, device)
+
+    def numpy(self) -> np.ndarray:
+        """The values as a host array, with no gradient. It is a copy only if they are on a GPU."""
+        return devices.to_device(self.data, devices.CPU)
+
+    def item(self) -> Any:
+        return self.data.item()
+
+    def tolist(self) -> Any:
+        return self.data.tolist()
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+        return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape, order), {})
+
+    def transpose(self, *axes: Any) -> Any:
+        return call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return call(np.clip, (self, min, max), {})
+
+    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
+        if self.requires_grad:
+            raise NotDifferentiableError(
+                "numpy.asarray or numpy.array would lose this Variable's gradient; "
+                "use .numpy() for its values, or numpy.stack to join Variables"
+            )
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method != "__call__":
+            return call_without_rule(getattr(ufunc, method), args, kwargs)
+        if kwargs or ufunc not in IMPLEMENTATIONS:
+            return call(ufunc, args, kwargs)
+        return IMPLEMENTATIONS[ufunc](*args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, args, kwargs)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    T = property(_unary(np.transpose))
+    mT = property(_unary(np.matrix_transpose))
+    __getitem__ = _binary(operator.getitem)
+    __neg__, __pos__, __abs__ = _unary(np.negative), _unary(np.positive), _unary(np.absolute)
+    __add__, __radd__ = _binary(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _binary(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _binary(np.multiply), _reflected(np.multiply)
+    __truediv__, __rtruediv__ = _binary(np.divide), _reflected(np.divide)
+    __floordiv__, __rfloordiv__ = _binary(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _binary(np.remainder), _reflected(np.remainder)
+    __pow__, __rpow__ = _binary(np.power), _reflected(np.power)
+    __matmul__, __rmatmul__ = _binary(np.matmul), _reflected(np.matmul)
+    __eq__, __ne__ = _plain(operator.eq), _plain(operator.ne)
+    __lt__, __le__ = _plain(operator.lt), _plain(operator.le)
+    __gt__, __ge__ = _plain(operator.gt), _plain(operator.ge)
+    __and__ = __rand__ = _plain(operator.and_)
+    __or__ = __ror__ = _plain(operator.or_)
+    __xor__ = __rxor__ = _plain(operator.xor)
+    __invert__ = _method(np.invert)
+
+    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
+    cumsum, cumprod, round = _method(np.cumsum), _method(np.cumprod), _method(np.round)
+    dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    take, repeat, copy = _method(np.take), _method(np.repeat), _method(np.copy)

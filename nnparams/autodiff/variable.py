@@ -1,0 +1,281 @@
+"""`Variable`, and the functions that wrap an array in one."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable
+from typing import Any, final, overload
+
+import numpy as np
+
+from .. import devices, dtypes
+from ..devices import Array
+from . import overwrites, recording, tape
+from .arrays import as_array, cast, on_device_of
+from .autograd_internals import BOX_TYPES, EAGER, EagerBox
+from .dispatch import IMPLEMENTATIONS, NotDifferentiableError, is_tracked, needs_gradient, raw, raw_nested
+from .methods import ArrayMethods
+
+_new = object.__new__
+_accumulating = threading.RLock()
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[["Variable", Any], Any]:
+    def method(self: "Variable", other: Any) -> Any:
+        if self._is_result or (is_tracked(other) and recording.paused_level() < EAGER):
+            return IMPLEMENTATIONS[ufunc](self, other)
+        with on_device_of(self.data):
+            ufunc(self.data, raw(other), out=self.data)
+        overwrites.record(self.data)
+        return self
+
+    return method
+
+
+@final
+class Variable(ArrayMethods, EagerBox):
+    """A NumPy or CuPy array, not copied, that records the operations on it.
+
+    >>> w = Variable(numpy.array([1.0, 2.0]), requires_grad=True)
+    >>> (w * w).sum().backward()
+    >>> w.grad
+    array([2., 4.])
+
+    Attributes:
+        data: the plain array.
+        grad: the gradients that have arrived, summed, or `None` before the first.
+        is_parameter: whether a constructor or `parameter()` made it, frozen or not.
+        initializer: what its constructor drew it from, or `None`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_is_result",
+        "_origin",
+        "_requires_grad",
+        "data",
+        "grad",
+        "initializer",
+        "is_parameter",
+    )
+
+    def __init__(self, data: Any, requires_grad: bool = False) -> None:
+        self.data = _checked_array(data)
+        self.grad: Any = None
+        self.initializer: Any = None
+        self.is_parameter = False
+        self._origin: Any = None  # where its gradient goes next, if it has a history
+        self._is_result = False  # made by an operation, recorded or not
+        self.requires_grad = requires_grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not isinstance(wanted, bool | np.bool_):
+            raise TypeError(f"requires_grad={wanted!r} is not a bool; use True or False")
+        if self._origin is not None:
+            if not wanted:
+                raise RuntimeError("requires_grad=False cannot cut a recorded result loose; use .detach()")
+            return
+        if wanted and not dtypes.is_float(self.data.dtype):
+            raise TypeError(
+                f"requires_grad=True needs one of {', '.join(dtypes.NAMES)}, not dtype {self.data.dtype}; "
+                "convert the array with .astype('float32'), or wrap it with input()"
+            )
+        self._requires_grad, self._is_result = bool(wanted), False
+
+    def backward(self, grad: Any = None, create_graph: bool = False) -> None:
+        """Add this value's gradient to the `.grad` of every leaf that it was computed from.
+
+        `grad` weights the elements, and is needed if there are several. With `create_graph`, each
+        `.grad` is a Variable that can be differentiated in turn. The graph may be used again.
+        """
+        if not self._requires_grad:
+            raise RuntimeError(
+                "backward() needs a Variable with requires_grad=True; this one was computed "
+                "under no_grad(), or from no parameter"
+            )
+        origin = self if self._origin is None else self._origin
+        seed = self._seed(grad, create_graph)
+        claimed = set() if grad is None else {id(overwrites.owner_of(raw(seed)))}
+        if create_graph:
+            with recording.resumed():
+                _accumulate(tape.propagate(origin, seed, new_result), claimed, create_graph)
+        else:
+            _accumulate(tape.propagate(origin, seed, None), claimed, create_graph)
+
+    def _seed(self, grad: Any, create_graph: bool) -> Any:
+        data = self.data
+        if grad is None:
+            if data.size != 1:
+                raise ValueError(
+                    f"backward() on shape {data.shape} needs grad=, an array of that shape; "
+                    "or reduce to one number first, with .sum() or .mean()"
+                )
+            if type(data) is np.ndarray:
+                return np.array(1, data.dtype, ndmin=data.ndim)
+            with on_device_of(data):
+                return self.xp.ones(data.shape, data.dtype)
+        if create_graph and type(grad) is Variable:
+            seed = grad.to(self.device)
+        else:
+            seed = devices.to_device(_checked_array(grad, "grad"), self.device)
+        if seed.shape != data.shape:
+            raise ValueError(f"grad has shape {seed.shape}; give it this Variable's shape, {data.shape}")
+        with on_device_of(data):
+            if create_graph and not is_tracked(seed):
+                return seed.astype(data.dtype)  # the new graph keeps it, so the caller must not share it
+            return cast(seed, data.dtype)
+
+    def zero_grad(self) -> None:
+        """Forget the gradient: `.grad` is `None` again."""
+        self.grad = None
+
+    def detach(self) -> "Variable":
+        """A Variable on the same memory, through which no gradient passes."""
+        return Variable(self.data)
+
+    def overwrite(self) -> Array:
+        """The plain array, to be written in place now. A backward pass that needs the old values raises."""
+        if self._origin is not None:
+            raise RuntimeError(
+                "only a leaf can be overwritten, and this Variable is a recorded result; "
+                "write to the parameter that it came from, or build a new value with numpy.where"
+            )
+        overwrites.record(self.data)
+        return self.data
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if needs_gradient(value):
+            raise NotDifferentiableError(
+                "item assignment (__setitem__) has no gradient rule; use numpy.where or numpy.concatenate, "
+                "or assign under no_grad()"
+            )
+        with on_device_of(self.data):
+            self.overwrite()[raw_nested(index)] = raw_nested(value)
+
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ipow__ = _in_place(np.power)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"grad": raw(self.grad), "initializer": self.initializer, "is_parameter": self.is_parameter}
+        return Variable, (self.data, self._requires_grad), (None, state)
+
+    def __copy__(self) -> "Variable":
+        if self._origin is not None:
+            return self.copy()
+        return copy.deepcopy(self, {id(self.initializer): self.initializer})
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="Variable(")
+        device = "" if self.device == devices.CPU else f", device={self.device!r}"
+        return f"Variable({values}, dtype={self.dtype}{device}, requires_grad={self._requires_grad})"
+
+
+BOX_TYPES.add(Variable)
+
+
+def _checked_array(data: Any, name: str = "data") -> Array:
+    if type(data) is not np.ndarray:
+        if isinstance(data, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .filled()")
+        array = as_array(raw(data))
+    else:
+        array = data
+    if array.dtype.kind not in "fiub" and not dtypes.is_float(array.dtype):
+        raise TypeError(
+            f"{name}={data!r:.60} has dtype {array.dtype}; pass real numbers, as an array, a list or a scalar"
+        )
+    return array
+
+
+def _accumulate(gradients: dict[Variable, Any], claimed: set[int], create_graph: bool) -> None:
+    with _accumulating:
+        for leaf, g in gradients.items():
+            if not leaf._requires_grad:
+                continue
+            if type(g) is np.ndarray:
+                leaf.grad = _new_grad(leaf, g, claimed, create_graph)
+            else:
+                with on_device_of(leaf.data):
+                    leaf.grad = _new_grad(leaf, g if is_tracked(g) else as_array(g), claimed, create_graph)
+
+
+def _new_grad(leaf: Variable, g: Any, claimed: set[int], create_graph: bool) -> Any:
+    """`leaf.grad + g`, in memory of its own. `claimed` holds the arrays that others already own."""
+    if create_graph and not is_tracked(g):
+        g = new_result(g, None)
+    if leaf.grad is not None:
+        g = g + leaf.grad if create_graph else as_array(g + raw(leaf.grad))
+    if g.dtype is not leaf.data.dtype:
+        g = cast(g, leaf.data.dtype)
+    array = g.data if create_graph else g
+    owner, flags = overwrites.owner_of(array), array.flags
+    is_whole = owner.size == array.size and flags.c_contiguous and getattr(flags, "writeable", True)
+    if not is_whole or id(owner) in claimed:
+        return g.copy("C")
+    claimed.add(id(owner))
+    return g
+
+
+def new_result(array: Array, origin: Any) -> Variable:
+    """An operation's result, unchecked. `origin` is its step, or `None` if it was not recorded."""
+    variable = _new(Variable)
+    variable.data = array
+    variable.grad = variable.initializer = None
+    variable.is_parameter = False
+    variable._origin = origin
+    variable._requires_grad = origin is not None
+    variable._is_result = True
+    return variable
+
+
+def new_parameter(array: Array, requires_grad: bool, initializer: Any) -> Variable:
+    """A parameter on a floating-point array, unchecked: the constructors' fast path."""
+    variable = _new(Variable)
+    variable.data = array
+    variable.grad = variable._origin = None
+    variable.initializer = initializer
+    variable.is_parameter = True
+    variable._requires_grad = requires_grad
+    variable._is_result = False
+    return variable
+
+
+def is_frozen(variable: Variable) -> bool:
+    """Whether the user asked for no gradient, as opposed to an operation not needing one."""
+    return not (variable._requires_grad or variable._is_result)
+
+
+def last_step(variable: Variable) -> tape.Step | None:
+    """The recorded operation that made `variable`."""
+    return variable._origin if type(variable._origin) is tuple else None
+
+
+def parameter(array: Any) -> Variable:
+    """Wrap `array`, without a copy, as a trainable leaf."""
+    if is_tracked(array) and type(array) is not Variable:
+        raise NotDifferentiableError(
+            "parameter() would cut this value off from autograd.grad; use it as it is"
+        )
+    variable = Variable(array, requires_grad=True)
+    variable.is_parameter = True
+    return variable
+
+
+def input(array: Any) -> Variable:
+    """Wrap `array`, without a copy, as a Variable that takes no gradient."""
+    return Variable(array)
+
+
+@overload
+def no_grad() -> contextlib.AbstractContextManager[None]: ...
+@overload
+def no_grad(array: Any) -> Variable: ...
+def no_grad(array: Any = ...) -> Any:
+    """`no_grad(array)` is `input(array)`. `with no_grad():` stops recording, on this thread."""
+    return recording.paused() if array is ... else Variable(array)
