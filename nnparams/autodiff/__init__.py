@@ -3,10 +3,10 @@
 The same operations serve two engines: the eager tape behind `backward()`, and `autograd.grad`.
 """
 
-from . import primitives, rules  # noqa: F401  (each registers itself)
-from .dispatch import NotDifferentiableError, is_tracked, raw
-from .operation import operation
-from .variable import Variable, input, new_parameter, no_grad, parameter
+from nnparams.autodiff import primitives, rules  # noqa: F401  (each registers itself)
+from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, raw
+from nnparams.autodiff.operation import operation
+from nnparams.autodiff.variable import Variable, input, new_parameter, no_grad, parameter
 
 __all__ = [
     "NotDifferentiableError",

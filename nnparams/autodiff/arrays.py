@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices, dtypes
-from ..devices import Array
+from nnparams import devices, dtypes
+from nnparams.devices import Array
 
 _ON_HOST = contextlib.nullcontext()
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices
-from ..devices import Array
-from ..dtypes import DType, DTypeLike
-from .arrays import on_device_of
-from .dispatch import IMPLEMENTATIONS, NotDifferentiableError, call, call_without_rule, raw
+from nnparams import devices
+from nnparams.autodiff.arrays import on_device_of
+from nnparams.autodiff.dispatch import IMPLEMENTATIONS, NotDifferentiableError, call, call_without_rule, raw
+from nnparams.devices import Array
+from nnparams.dtypes import DType, DTypeLike
 
 
 def _unary(function: Any) -> Callable[[Any], Any]:

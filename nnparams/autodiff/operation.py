@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices, dtypes
-from ..devices import Array
-from . import traced
-from .arrays import as_array, on_device_of
-from .autograd_internals import BOX_TYPES, EAGER, level_of, node_of, value_of
-from .dispatch import NotDifferentiableError, is_tracked, leaves, raw
-from .overwrites import tick
-from .recording import paused_level
-from .variable import Variable, new_result
+from nnparams import devices, dtypes
+from nnparams.autodiff import traced
+from nnparams.autodiff.arrays import as_array, on_device_of
+from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, level_of, node_of, value_of
+from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, leaves, raw
+from nnparams.autodiff.overwrites import tick
+from nnparams.autodiff.recording import paused_level
+from nnparams.autodiff.variable import Variable, new_result
+from nnparams.devices import Array
 
 Rule = Callable[..., Any]
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from ..devices import Array, is_array
+from nnparams.devices import Array, is_array
 
 tick = itertools.count(1).__next__
 latest = 0

@@ -10,15 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices, dtypes
-from . import autograd_internals as internals
-from . import dispatch, traced
-from .arrays import as_array, zeros
-from .autograd_internals import EAGER, PrimitiveCall
-from .dispatch import NotDifferentiableError, implements, is_tracked, needs_gradient, raw, raw_nested
-from .operation import Operation, operands, rules_by_position
-from .recording import paused_level
-from .variable import Variable, new_result
+from nnparams import devices, dtypes
+from nnparams.autodiff import autograd_internals as internals
+from nnparams.autodiff import dispatch, traced
+from nnparams.autodiff.arrays import as_array, zeros
+from nnparams.autodiff.autograd_internals import EAGER, PrimitiveCall
+from nnparams.autodiff.dispatch import (
+    NotDifferentiableError,
+    implements,
+    is_tracked,
+    needs_gradient,
+    raw,
+    raw_nested,
+)
+from nnparams.autodiff.operation import Operation, operands, rules_by_position
+from nnparams.autodiff.recording import paused_level
+from nnparams.autodiff.variable import Variable, new_result
 
 
 def _answer(call: PrimitiveCall) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
-from .autograd_internals import EAGER, innermost_level
+from nnparams.autodiff.autograd_internals import EAGER, innermost_level
 
 _NOTHING = EAGER - 1
 _paused = contextvars.ContextVar("nnparams.paused_level", default=_NOTHING)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .. import devices
-from ..devices import Array
-from .arrays import as_array
-from .autograd_internals import ArrayVSpace, has_space
-from .dispatch import raw
-from .variable import Variable, is_frozen
+from nnparams import devices
+from nnparams.autodiff.arrays import as_array
+from nnparams.autodiff.autograd_internals import ArrayVSpace, has_space
+from nnparams.autodiff.dispatch import raw
+from nnparams.autodiff.variable import Variable, is_frozen
+from nnparams.devices import Array
 
 
 class Space(ArrayVSpace):

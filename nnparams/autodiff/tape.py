@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from . import overwrites
-from .arrays import on_device_of, unbroadcast, widen
-from .dispatch import raw
+from nnparams.autodiff import overwrites
+from nnparams.autodiff.arrays import on_device_of, unbroadcast, widen
+from nnparams.autodiff.dispatch import raw
 
 Step = tuple[int, Any, list[Any], Any, list[tuple[int, Any]]]
 """`(time, operation, values, result, inputs)`: a bare tuple, since every operation makes one.

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import devices, dtypes
-from ..devices import Array
-from . import overwrites, spaces
-from .arrays import as_array, cast, on_device_of, unbroadcast, zeros
-from .autograd_internals import (
+from nnparams import devices, dtypes
+from nnparams.autodiff import overwrites, spaces
+from nnparams.autodiff.arrays import as_array, cast, on_device_of, unbroadcast, zeros
+from nnparams.autodiff.autograd_internals import (
     BOX_TYPES,
     ArrayBox,
     Node,
@@ -21,10 +20,11 @@ from .autograd_internals import (
     node_of,
     value_of,
 )
-from .dispatch import NotDifferentiableError, is_tracked, raw
-from .methods import ArrayMethods
-from .tape import Step
-from .variable import Variable, is_frozen, last_step
+from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, raw
+from nnparams.autodiff.methods import ArrayMethods
+from nnparams.autodiff.tape import Step
+from nnparams.autodiff.variable import Variable, is_frozen, last_step
+from nnparams.devices import Array
 
 
 class Traced(ArrayMethods, ArrayBox):

@@ -8,13 +8,20 @@ from typing import Any, final, overload
 
 import numpy as np
 
-from .. import devices, dtypes
-from ..devices import Array
-from . import overwrites, recording, tape
-from .arrays import as_array, cast, on_device_of
-from .autograd_internals import BOX_TYPES, EAGER, EagerBox
-from .dispatch import IMPLEMENTATIONS, NotDifferentiableError, is_tracked, needs_gradient, raw, raw_nested
-from .methods import ArrayMethods
+from nnparams import devices, dtypes
+from nnparams.autodiff import overwrites, recording, tape
+from nnparams.autodiff.arrays import as_array, cast, on_device_of
+from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, EagerBox
+from nnparams.autodiff.dispatch import (
+    IMPLEMENTATIONS,
+    NotDifferentiableError,
+    is_tracked,
+    needs_gradient,
+    raw,
+    raw_nested,
+)
+from nnparams.autodiff.methods import ArrayMethods
+from nnparams.devices import Array
 
 _new = object.__new__
 _accumulating = threading.RLock()

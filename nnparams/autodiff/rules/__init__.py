@@ -1,3 +1,12 @@
 """The differentiable forms of NumPy's functions. Importing a module here registers its own."""
 
-from . import constants, elementwise, indexing, joining, linalg, products, reductions, shapes  # noqa: F401
+from nnparams.autodiff.rules import (  # noqa: F401
+    constants,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    products,
+    reductions,
+    shapes,
+)

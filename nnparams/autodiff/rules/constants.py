@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch import CONSTANT_FUNCTIONS, call_without_rule, implements, raw
+from nnparams.autodiff.dispatch import CONSTANT_FUNCTIONS, call_without_rule, implements, raw
 
 _NAMES = """
     all allclose any argmax argmin argpartition argsort argwhere array_equal array_equiv count_nonzero

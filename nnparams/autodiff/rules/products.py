@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ... import dtypes
-from ..arrays import cast, widen
-from ..dispatch import decline, implements, raw
-from ..operation import operands, operation, rules_by_position
+from nnparams import dtypes
+from nnparams.autodiff.arrays import cast, widen
+from nnparams.autodiff.dispatch import decline, implements, raw
+from nnparams.autodiff.operation import operands, operation, rules_by_position
 
 # From this many elements in an operand, planning an einsum as matrix products repays its own time.
 _WORTH_PLANNING = 4096

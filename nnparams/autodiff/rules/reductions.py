@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ... import dtypes
-from ...devices import Array
-from ..arrays import cast, widen
-from ..dispatch import UnsupportedArgument, decline, implements
-from ..operation import operation
-from .indexing import along, flat_or_axis
+from nnparams import dtypes
+from nnparams.autodiff.arrays import cast, widen
+from nnparams.autodiff.dispatch import UnsupportedArgument, decline, implements
+from nnparams.autodiff.operation import operation
+from nnparams.autodiff.rules.indexing import along, flat_or_axis
+from nnparams.devices import Array
 
 Axes = tuple[int, ...] | None
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ... import devices
-from ..dispatch import UnsupportedArgument, implements, raw
-from ..operation import operands, operation
+from nnparams import devices
+from nnparams.autodiff.dispatch import UnsupportedArgument, implements, raw
+from nnparams.autodiff.operation import operands, operation
 
 
 def _inverse(axes: tuple[int, ...]) -> list[int]:
