@@ -1,0 +1,99 @@
+"""Checks of what users pass. Each returns the argument in one standard form."""
+
+import difflib
+import math
+import numbers
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+ShapeLike = Any
+Window = tuple[slice, ...]
+
+MOST_ELEMENTS = 2**62
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def real(name: str, value: Any, *, finite: bool = True) -> float:
+    is_scalar = isinstance(value, (numbers.Real, np.generic)) or getattr(value, "shape", None) == ()
+    if not is_scalar or isinstance(value, (bool, np.bool_, str, np.complexfloating)):
+        raise TypeError(f"{name}={value!r} is not a real number; pass an int or a float")
+    number = float(value) + 0.0  # −0.0 becomes 0.0
+    if math.isnan(number) or (finite and math.isinf(number)):
+        raise ValueError(f"{name}={value!r} is not finite; pass a finite number")
+    return number
+
+
+def positive(name: str, value: Any) -> float:
+    number = real(name, value)
+    if number <= 0:
+        raise ValueError(f"{name}={value!r} must be above 0; for one value throughout, use constant()")
+    return number
+
+
+def count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name}={value!r} is not an integer; pass 1 or more")
+    if value < 1:
+        raise ValueError(f"{name}={value!r} is too few; pass 1 or more")
+    return int(value)
+
+
+def squeezed(name: str) -> str:
+    """A name without its case and separators."""
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """The one of `choices` that `value` spells, in any case, with or without underscores."""
+    spellings = {squeezed(option): option for option in choices}
+    if isinstance(value, str) and squeezed(value) in spellings:
+        return spellings[squeezed(value)]
+    nearest = [spellings[near] for near in difflib.get_close_matches(squeezed(str(value)), spellings)]
+    guess = f"did you mean {' or '.join(map(repr, nearest))}? The" if nearest else "the"
+    raise ValueError(f"{name}={value!r} is unknown; {guess} choices are {', '.join(choices)}")
+
+
+def shape(value: ShapeLike) -> Shape:
+    sizes = tuple(value) if is_sequence(value) else (value,)
+    for size in sizes:
+        if type(size) is not int and (isinstance(size, bool) or not isinstance(size, numbers.Integral)):
+            raise TypeError(
+                f"shape={value!r} has the size {size!r}, which is not an integer; "
+                "give whole sizes, and all else by keyword"
+            )
+        if size < 0:
+            raise ValueError(
+                f"shape={value!r} has a negative size; give sizes of 0 or more, and all else by keyword"
+            )
+    sizes = tuple(map(operator.index, sizes))
+    if math.prod(filter(None, sizes)) > MOST_ELEMENTS:
+        raise ValueError(f"shape={value!r} has too many elements; the limit is 2**62")
+    return sizes
+
+
+def window(value: Window | slice | None, whole: Shape) -> tuple[Shape, Shape]:
+    """The start and the shape of `array[value]`, for an array of shape `whole`."""
+    if value is None:
+        return (0,) * len(whole), whole
+    parts = list(value) if isinstance(value, (tuple, list)) else [value]
+    gap = next((at for at, part in enumerate(parts) if part is ...), len(parts))
+    del parts[gap : gap + 1]
+    if len(parts) > len(whole):
+        raise ValueError(f"window={value!r} has more axes than shape={whole}; give one slice for each")
+    parts[gap:gap] = [slice(None)] * (len(whole) - len(parts))
+    if not all(isinstance(part, slice) for part in parts):
+        raise TypeError(f"window={value!r} is not a tuple of slices; write it like numpy.s_[2:3, :8]")
+    try:
+        ranges = [range(size)[part] for size, part in zip(whole, parts, strict=True)]
+    except TypeError:
+        raise TypeError(f"window={value!r} has a bound that is not an integer; use whole numbers") from None
+    if any(span.step != 1 for span in ranges):
+        raise ValueError(f"window={value!r} has a step; take a window of step 1, and then index the result")
+    return tuple(span.start for span in ranges), tuple(map(len, ranges))

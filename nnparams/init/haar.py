@@ -1,0 +1,95 @@
+"""Haar-distributed orthogonal matrices with no QR factorisation (Stewart, 1980).
+
+The Householder vectors of a Gaussian matrix's QR are themselves independent Gaussians. So they are
+drawn directly, and only their product is formed: a panel at a time, by matrix products.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from nnparams import devices
+from nnparams.devices import Array
+
+_LONGEST_SUM = 1 << 14  # a float32 dot product loses digits beyond this
+_SHORTEST_REFLECTOR = 2.0**-60
+_SMALL_TRIANGLE = 32
+
+
+def _transposed(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)
+
+
+def _diagonal(xp: Any, matrices: Array) -> Array:
+    """A writable view of each matrix's diagonal."""
+    return xp.einsum("bii->bi", matrices)
+
+
+@functools.lru_cache(32)
+def _upper_mask(xp: Any, device: str, size: int, dtype: Any) -> Array:
+    return xp.triu(xp.ones((size, size), dtype))
+
+
+def _gram(vectors: Array) -> Array:
+    """Each pair of rows' dot product, summed in float64."""
+    parts = (vectors[..., at : at + _LONGEST_SUM] for at in range(0, vectors.shape[-1], _LONGEST_SUM))
+    return functools.reduce(np.add, ((part @ _transposed(part)).astype(np.float64) for part in parts))
+
+
+def _invert_lower(xp: Any, matrices: Array) -> None:
+    """Invert lower triangular matrices in place, by halves: a general solver is several times slower."""
+    size = matrices.shape[-1]
+    if size <= (_SMALL_TRIANGLE if xp is np else size):
+        matrices[...] = xp.linalg.inv(matrices)
+        return
+    half = size // 2
+    first, corner, second = matrices[:, :half, :half], matrices[:, half:, :half], matrices[:, half:, half:]
+    _invert_lower(xp, first)
+    _invert_lower(xp, second)
+    corner[...] = -(second @ corner @ first)
+
+
+def _panel_height(xp: Any, rows: int) -> int:
+    return max(32, min(rows // 4, 256 if xp is np else 1024))
+
+
+def orthonormalise(matrices: Array, gain: float) -> None:
+    """Overwrite standard normal `(batch, rows, columns)` with `gain` × Haar-distributed matrices."""
+    xp = devices.array_module(matrices)
+    if matrices.shape[1] > matrices.shape[2]:
+        matrices = _transposed(matrices)
+    rows = matrices.shape[1]
+    height = _panel_height(xp, rows)
+    for start in reversed(range(0, rows, height)):
+        _apply_panel(xp, matrices[:, start:, start:], min(height, rows - start), gain)
+
+
+def _apply_panel(xp: Any, matrices: Array, height: int, gain: float) -> None:
+    """Fold the reflectors drawn in the top `height` rows into the product held below and to the right."""
+    panel, below = matrices[:, :height], matrices[:, height:]
+    upper = _upper_mask(xp, devices.device_of(matrices), height, matrices.dtype)
+    vectors = panel.copy("K")
+    head = vectors[..., :height]
+    head *= upper
+    leads = _diagonal(xp, head)
+    leads += xp.copysign(_SHORTEST_REFLECTOR, leads)  # lost in rounding, unless the row is all zeros
+
+    # Lengthening each lead by its row's norm makes the row a Householder vector.
+    gram = _gram(vectors)
+    lengthening = xp.copysign(xp.sqrt(_diagonal(xp, gram)), leads)
+    leads += lengthening
+    signs = xp.copysign(abs(gain), -leads).astype(matrices.dtype)
+
+    # The reflectors' product is I − Vᵀ T V, where T's inverse is V Vᵀ's lower triangle, its diagonal halved.
+    t = (gram * (1 - upper) + lengthening[..., None] * _transposed(head)).astype(matrices.dtype)
+    _invert_lower(xp, t)
+    t *= -1
+
+    xp.matmul(signs[..., None] * _transposed(head) @ t, vectors, out=panel)
+    _diagonal(xp, panel[..., :height])[...] += signs
+    if below.shape[1]:
+        weights = below[..., height:] @ _transposed(vectors[..., height:]) @ t
+        below[..., :height] = 0
+        update = xp.empty_like(below)
+        below += xp.matmul(weights, vectors, out=update)

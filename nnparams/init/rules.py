@@ -1,0 +1,146 @@
+"""Choosing an initializer for each parameter of a model, for `nn` and `interop.torch` alike."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from nnparams.dtypes import DTypeLike
+from nnparams.init.arguments import Shape
+from nnparams.init.base import Initializer
+from nnparams.init.fans import Axes
+from nnparams.init.plan import KEEP, Keep, Plan, Step
+from nnparams.init.registry import InitializerLike, get
+
+Rules = Mapping[Any, InitializerLike] | Callable[[str, Any, Shape], InitializerLike] | None
+
+
+class Use(NamedTuple):
+    """One name of a parameter, prefix included."""
+
+    name: str
+    layer: Any
+    axes: Axes | None
+    """What the layer knows of the parameter's axes; `None` if nobody may assume even the default."""
+
+
+class Slot(NamedTuple):
+    """A parameter as rules see it. A tied one has several uses, and the first names it."""
+
+    uses: Sequence[Use]
+    shape: Shape
+    dtype: DTypeLike
+    default: Initializer | None
+
+
+class _Match(NamedTuple):
+    use: Use
+    initializer: Initializer | Keep
+    selector: Any
+
+
+def join(prefix: str, name: str) -> str:
+    """The dotted name of `name` under `prefix`."""
+    if not isinstance(prefix, str):
+        raise TypeError(f"prefix={prefix!r} is not a name; pass a string such as 'layers.3'")
+    return ".".join(part for part in (prefix.strip("."), name) if part)
+
+
+def _resolved(spec: InitializerLike) -> Initializer | Keep:
+    return KEEP if spec is KEEP else get(spec)
+
+
+def _parts(selector: Any) -> tuple[Any, str]:
+    match selector:
+        case str(glob):
+            return object, glob
+        case (type() | (type(), *_) as kind, str(glob)):
+            return kind, glob
+    raise TypeError(f"the rule for {selector!r} selects nothing; use a glob or a (layer class, glob) pair")
+
+
+def _describe(selector: Any) -> str:
+    if callable(selector):
+        return getattr(selector, "__name__", repr(selector))
+    kind, glob = _parts(selector)
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    return repr(glob) if isinstance(selector, str) else f"({'|'.join(k.__name__ for k in kinds)}, {glob!r})"
+
+
+def _matcher(rules: Rules) -> Callable[[Slot], Iterable[_Match]]:
+    """A function that gives a parameter's matches, the winner first."""
+    if callable(rules):
+        return lambda slot: (
+            _Match(use, _resolved(spec), rules)
+            for use in slot.uses
+            if (spec := rules(use.name, use.layer, slot.shape)) is not None
+        )
+    if not isinstance(rules, Mapping):
+        raise TypeError(f"rules={rules!r} is not a dict or a function; write it like {{'*.bias': 'zeros'}}")
+    table = [(selector, *_parts(selector), _resolved(spec)) for selector, spec in rules.items()]
+    return lambda slot: (
+        _Match(use, initializer, selector)
+        for selector, kind, glob, initializer in table
+        for use in slot.uses
+        if isinstance(use.layer, kind) and fnmatchcase(use.name, glob)
+    )
+
+
+def _fitted(match: _Match, slot: Slot) -> Initializer | Keep:
+    """A rule's initializer, as the layer that it matched would use it."""
+    use, initializer, selector = match
+    if initializer is KEEP:
+        return KEEP
+    layer = type(use.layer).__name__
+    is_gain = len(slot.shape) == 1 and use.name.rpartition(".")[2] == "weight"
+    if is_gain and initializer.random and isinstance(selector, str):
+        raise ValueError(
+            f"the rule {selector!r} would make the vector {use.name} random, but it may be a norm's gain; "
+            f"narrow the rule, or select ({layer}, {selector!r}) if you mean it"
+        )
+    if use.axes is not None:
+        return initializer.for_layer(use.axes)
+    own = initializer.axes
+    if own is not None and own.layout is None and own.fans is None and len(slot.shape) > 1:
+        raise ValueError(
+            f"{initializer!r} needs to know the axes of {use.name}, and a {layer} does not say; "
+            "give it layout='oi' for (out, in) or layout='io' for (in, out)"
+        )
+    return initializer
+
+
+def make_plan(slots: Iterable[Slot], rules: Rules, prefix: str = "") -> Plan:
+    """Choose and check an initializer for each parameter. Nothing is drawn or written."""
+    matches = _matcher({} if rules is None else rules)
+    steps, winners, uncovered = [], set(), []
+    for slot in slots:
+        name = slot.uses[0].name
+        if match := next(iter(matches(slot)), None):
+            winners.add(match.selector)
+            steps.append(Step(name, slot.shape, _fitted(match, slot), _describe(match.selector)))
+        elif slot.default is not None:
+            steps.append(Step(name, slot.shape, slot.default, "default"))
+        else:
+            uncovered.append(name)
+            continue
+        try:
+            if (initializer := steps[-1].initializer) is not KEEP:
+                initializer.check(slot.shape, slot.dtype)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} cannot take {initializer!r}: {error}") from None
+
+    # A pipeline stage shares the whole model's rules, so some may be for other stages.
+    idle = (
+        [rule for rule in rules if rule not in winners] if isinstance(rules, Mapping) and not prefix else []
+    )
+    if idle:
+        names = [step.name for step in steps] + uncovered
+        raise ValueError(
+            f"no parameter is won by the rule for {', '.join(map(_describe, idle))}; correct it, or move it "
+            f"before a wider rule. The names are {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
+        )
+    if uncovered:
+        raise ValueError(
+            f"no initializer is known for {', '.join(uncovered)}; add a rule for each, "
+            "with init.KEEP to leave its values as they are"
+        )
+    return Plan(steps)

@@ -1,0 +1,105 @@
+"""The CUDA path: all that a CPU can check, and the CPU's bits where there is a GPU."""
+
+import importlib.metadata
+import math
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import nnparams
+from nnparams import devices, init
+from nnparams.random import loading
+from nnparams.random.kernels import samplers, targets
+from tests.support import DTYPES, assert_same_bits
+
+KERNELS = [("words", "uint32")] + [
+    (name, dtype) for name in samplers.SAMPLERS if name != "words" for dtype in DTYPES
+]
+LAWS = [
+    init.Uniform(low=-0.3),
+    init.Normal(mean=0.1, std=1e-3),
+    *(init.TruncatedNormal(cutoff=cut) for cut in (2, 4, (6.7, math.inf))),
+]
+
+
+@pytest.fixture(scope="module")
+def ptxas():
+    try:
+        return next(
+            file for file in importlib.metadata.files("nvidia-cuda-nvcc-cu12") if file.stem == "ptxas"
+        ).locate()
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("NVIDIA has no ptxas wheel for this platform")
+
+
+@pytest.mark.parametrize(("sampler", "dtype"), KERNELS)
+def test_every_kernel_is_exact_ptx_that_assembles(ptxas, tmp_path, sampler, dtype):
+    code = targets.ptx(sampler, dtype).decode()
+    assert not re.search(r"\.extern|\.func|\bcall\b|\.approx|\.ftz|\.full|\.local", code)
+    # Without an explicit rounding mode, the assembler may fuse a product into a sum.
+    assert not re.search(r"\b(add|sub|mul|mad|div)\.f(32|64)", code)
+    assert re.search(r"st\.global\.v[24]", code)
+    (tmp_path / "fill.ptx").write_text(code)
+    for architecture in "sm_75", "sm_90":
+        subprocess.run([ptxas, "-arch", architecture, "fill.ptx"], cwd=tmp_path, check=True)
+
+
+def test_ptx_reaches_cupy_as_a_file_on_the_right_device(fake_cupy, monkeypatch):
+    def raw_module(path):
+        return SimpleNamespace(
+            get_function=lambda name: (name, Path(path).read_text(), fake_cupy.Device().id)
+        )
+
+    monkeypatch.setattr(fake_cupy, "RawModule", raw_module, raising=False)
+    name, code, device = loading._load_cuda("uniform", "float32", "cuda:1")
+    assert f".entry {name}(" in code and device == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("law", LAWS, ids=repr)
+def test_the_gpu_gives_the_cpus_bits(cuda, law, dtype):
+    for shape, window in (
+        ((1001, 33), None),
+        ((40, 50, 6), np.s_[3:, 1:45, 1:]),
+        ((2**25, 2**25), np.s_[-9:, 3:40]),
+    ):
+        drawn = law.generate(shape, dtype=dtype, device=cuda, rng=1, window=window)
+        assert devices.device_of(drawn) == cuda
+        assert_same_bits(drawn, law.generate(shape, dtype=dtype, rng=1, window=window))
+
+
+@pytest.mark.parametrize("view", [np.s_[1:-1], np.s_[4:-3], np.s_[::-3], np.s_[5:6]], ids=str)
+def test_a_gpu_view_is_filled_and_nothing_else(cuda, view):
+    expected, memory = np.zeros(999, "f"), devices.to_device(np.zeros(999, "f"), cuda)
+    for array in expected, memory:
+        init.Normal()(array[view], rng=2)
+    assert_same_bits(memory, expected)
+
+
+def test_default_device_reaches_constructors_and_ends_with_its_block(cuda):
+    with nnparams.default_device(cuda.upper()):
+        assert nnparams.glorot_uniform(3, 4).device == nnparams.zeros(3).device == cuda
+        assert nnparams.ones(3, device="cpu").device == "cpu"
+    assert nnparams.glorot_uniform(3, 4).device == "cpu"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("law", LAWS, ids=repr)
+def test_a_large_draw_on_a_side_stream_gives_the_cpus_bits(law, dtype):
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True):
+        drawn = law.generate(2**26 + 3, dtype=dtype, device="cuda", rng=3).get()
+    assert_same_bits(drawn, law.generate(2**26 + 3, dtype=dtype, rng=3))
+
+
+@pytest.mark.gpu
+def test_more_than_two_to_the_31_elements_on_a_gpu():
+    size, end = 2**31 + 5, np.s_[-1000:]
+    drawn = init.Uniform().generate(size, dtype="float16", device="cuda", rng=4)
+    assert_same_bits(drawn[end], init.Uniform().generate(size, dtype="float16", rng=4, window=end))

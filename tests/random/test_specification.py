@@ -1,0 +1,128 @@
+"""The kernels give the bits that docs/stream.md promises."""
+
+import ctypes
+import math
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+import randomgen
+from numba import types
+
+from nnparams import Key, init
+from nnparams.init.block import Block
+from nnparams.random import laws
+from nnparams.random.kernels import formats, lowering, philox
+from tests import reference
+from tests.support import DTYPES, assert_same_bits
+
+# Random123's known answers: counter, key, result.
+KNOWN_ANSWERS = [
+    ("00000000 00000000 00000000 00000000", "00000000 00000000", "6627e8d5 e169c58d bc57ac4c 9b00dbd8"),
+    ("ffffffff ffffffff ffffffff ffffffff", "ffffffff ffffffff", "408f276d 41c83b0e a20bc7c6 6d5451fd"),
+    ("243f6a88 85a308d3 13198a2e 03707344", "a4093822 299f31d0", "d16cfe09 94fdcceb 5001e420 24126ea1"),
+]
+KEY = Key(2027)
+FIRST = 2**40 + 1
+INDICES = range(FIRST, FIRST + 150)
+
+
+def run_on_pointers(body, *arrays):
+    """Compile a kernel function of two pointers, and call it on two arrays."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    entry = """
+        declare i32 @body(ptr, ptr, ptr, ptr)
+        define void @fill(ptr %a, ptr %b) {
+          %slot = alloca ptr
+          call i32 @body(ptr %slot, ptr %slot, ptr %a, ptr %b)
+          ret void
+        }
+    """
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    pointers = tuple(types.CPointer(getattr(types, array.dtype.name)) for array in arrays)
+    engine = llvm.create_mcjit_compiler(lowering.link(entry, body, pointers, machine), machine)
+    engine.finalize_object()
+    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("fill"))
+    call(*(array.ctypes.data for array in arrays))
+
+
+@pytest.mark.parametrize("answer", KNOWN_ANSWERS)
+def test_philox_gives_the_known_answers(answer):
+    def body(given, out):
+        out[0], out[1], out[2], out[3] = philox.words32(given[0], given[1], given[2])
+
+    counter, key, expected = ([int(word, 16) for word in part.split()] for part in answer)
+    result = np.zeros(4, np.uint32)
+    run_on_pointers(body, np.array(counter + key, np.uint32).view(np.uint64), result)
+    assert result.tolist() == expected == list(reference.philox(counter, key))
+
+
+def test_words_match_another_philox():
+    words = np.empty(10_000, np.uint32)
+    Block.packed((2**50,), (2**40,), words.shape, words.dtype, "cpu").sampler(laws.WORDS)(words, KEY.digest)
+    key, stream = divmod(int.from_bytes(KEY.digest, "little"), 2**64)
+    oracle = randomgen.Philox(counter=(stream << 64) + 2**38 - 1, key=key, number=4, width=32)
+    np.testing.assert_array_equal(words, oracle.random_raw(len(words)))
+
+
+def drawn(initializer, dtype):
+    return initializer.generate(2**50, dtype=dtype, rng=KEY, window=slice(INDICES.start, INDICES.stop))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-0.3, 0.7), (1, 1.02)])
+def test_uniform_follows_the_specification(dtype, low, high):
+    stream = reference.Stream(KEY.digest, dtype)
+    expected = np.array([stream.uniform(index, low, high) for index in INDICES])
+    assert_same_bits(drawn(init.Uniform(low=low, high=high), dtype), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("mean", "std"), [(0, 1), (0.1, 0.02), (0, 1e-5)])
+def test_normal_follows_the_specification(dtype, mean, std):
+    stream = reference.Stream(KEY.digest, dtype)
+    expected = np.array([stream.normal(index, mean, std) for index in INDICES])
+    assert_same_bits(drawn(init.Normal(mean=mean, std=std), dtype), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("cutoff", [(-2, 2), (2.7, 4), (-math.inf, math.inf), (6.7, math.inf), (-1e6, -40)])
+def test_truncated_normal_follows_the_specification(dtype, cutoff):
+    expected = np.array(list(reference.Stream(KEY.digest, dtype).truncated_normal(INDICES, 0.1, 0.7, cutoff)))
+    assert_same_bits(drawn(init.TruncatedNormal(mean=0.1, std=0.7, cutoff=cutoff), dtype), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_rounding_is_right_at_and_beside_every_tie(dtype):
+    every = np.arange(2**15, dtype=np.uint16).view(dtype).astype(np.float32)
+    every = every[np.isfinite(every)]
+    ties = every[:-1] + np.diff(every) / 2
+    values = np.concatenate([every, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    values = np.concatenate([values, -values])
+    store, size = formats.FORMATS[dtype].store, len(values)
+
+    def body(given, out):
+        for i in range(size):
+            out[i] = store(given[i])
+
+    result = np.empty(size, np.uint16)
+    run_on_pointers(body, values, result)
+    assert_same_bits(result.view(dtype), values.astype(dtype))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 9), (9, 5), (150, 170), (300, 140)])
+def test_orthogonal_follows_the_specification(shape):
+    expected = reference.orthogonal(init.Normal().generate(shape, dtype="float64", rng=KEY))
+    for dtype, tolerance in ("float64", 1e-13), ("float32", 3e-6):
+        np.testing.assert_allclose(
+            init.Orthogonal().generate(shape, dtype=dtype, rng=KEY), expected, 0, tolerance
+        )
+
+
+def test_sparse_follows_the_specification():
+    expected = init.Normal(std=0.01).generate((20, 7), rng=KEY)
+    words = reference.Stream(KEY["zeros"].digest, "float32").word
+    for column in range(7):
+        expected[sorted(range(20), key=lambda row: words(20 * column + row))[:7], column] = 0
+    assert_same_bits(init.Sparse(sparsity=0.33).generate((20, 7), rng=KEY), expected)

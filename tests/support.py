@@ -1,0 +1,45 @@
+"""Helpers that many test modules share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from nnparams import devices
+
+ROOT = Path(__file__).parent.parent
+DTYPES = ["float16", "bfloat16", "float32", "float64"]
+
+
+def assert_same_bits(actual, expected):
+    actual, expected = (devices.to_device(array, "cpu") for array in (actual, expected))
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_array_equal(actual.view(f"u{actual.itemsize}"), expected.view(f"u{actual.itemsize}"))
+
+
+def start_python(code, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        cwd=ROOT,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output_of(process):
+    try:
+        output, errors = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output.strip()
+
+
+def run_python(code, **environment):
+    """What `code` prints in a new process."""
+    return output_of(start_python(code, **environment))
