@@ -265,8 +265,8 @@ _AS_IN_NUMPY = """
     allclose append arange argpartition argwhere around array_equal array_split ascontiguousarray atleast_1d
     atleast_2d atleast_3d column_stack copyto count_nonzero diag diagonal diff dot dsplit dstack einsum
     empty_like expand_dims eye fill_diagonal flatnonzero flip fliplr flipud full full_like hsplit hstack
-    identity inner isclose linspace moveaxis nan_to_num nonzero ones_like outer pad partition put_along_axis real
-    repeat reshape roll rollaxis rot90 round searchsorted sinc split squeeze swapaxes take_along_axis
+    identity inner isclose linspace moveaxis nan_to_num nonzero ones_like outer pad partition put_along_axis
+    real repeat reshape roll rollaxis rot90 round searchsorted sinc split squeeze swapaxes take_along_axis
     tensordot tile trace transpose tril triu vdot vsplit vstack where zeros_like
 """
 _METHODS = """

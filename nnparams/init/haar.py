@@ -8,13 +8,15 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.linalg import _umath_linalg
 
-from nnparams import devices
+from nnparams import devices, dtypes
 from nnparams.devices import Array
 
 _LONGEST_SUM = 1 << 14  # a float32 dot product loses digits beyond this
-_SHORTEST_REFLECTOR = 2.0**-60
+_SHORTEST_REFLECTOR = 2.0**-60  # adding this is lost in rounding, unless a row is all zeros
 _SMALL_TRIANGLE = 32
+_MOST_FOR_LAPACK = 100**2  # elements
 
 
 def _transposed(matrices: Array) -> Array:
@@ -27,8 +29,8 @@ def _diagonal(xp: Any, matrices: Array) -> Array:
 
 
 @functools.lru_cache(32)
-def _upper_mask(xp: Any, device: str, size: int, dtype: Any) -> Array:
-    return xp.triu(xp.ones((size, size), dtype))
+def _upper_mask(xp: Any, device: str, shape: tuple[int, int], dtype: Any) -> Array:
+    return xp.triu(xp.ones(shape, dtype))
 
 
 def _gram(vectors: Array) -> Array:
@@ -59,27 +61,40 @@ def orthonormalise(matrices: Array, gain: float) -> None:
     xp = devices.array_module(matrices)
     if matrices.shape[1] > matrices.shape[2]:
         matrices = _transposed(matrices)
-    rows = matrices.shape[1]
+    _, rows, columns = matrices.shape
+    if xp is np and rows * columns <= _MOST_FOR_LAPACK and len(matrices) == 1:
+        _multiply_out_by_lapack(matrices[0], gain)
+        return
     height = _panel_height(xp, rows)
     for start in reversed(range(0, rows, height)):
         _apply_panel(xp, matrices[:, start:, start:], min(height, rows - start), gain)
 
 
+def _multiply_out_by_lapack(matrix: np.ndarray, gain: float) -> None:
+    """The same product in one call, of `orgqr`: on a small matrix, calls cost more than arithmetic."""
+    vectors = (matrix + _SHORTEST_REFLECTOR) * _upper_mask(np, devices.CPU, matrix.shape, dtypes.FLOAT64)
+    leads = vectors.diagonal()
+    lengthening = np.copysign(np.sqrt(np.vecdot(vectors, vectors)), leads)
+    leads = leads + lengthening
+    product = _umath_linalg.qr_reduced(vectors.T / leads, leads / lengthening, signature="dd->d")
+    np.multiply(product, np.copysign(gain, -leads), out=matrix.T, casting="same_kind")
+
+
 def _apply_panel(xp: Any, matrices: Array, height: int, gain: float) -> None:
     """Fold the reflectors drawn in the top `height` rows into the product held below and to the right."""
     panel, below = matrices[:, :height], matrices[:, height:]
-    upper = _upper_mask(xp, devices.device_of(matrices), height, matrices.dtype)
+    upper = _upper_mask(xp, devices.device_of(matrices), (height, height), matrices.dtype)
     vectors = panel.copy("K")
     head = vectors[..., :height]
     head *= upper
     leads = _diagonal(xp, head)
-    leads += xp.copysign(_SHORTEST_REFLECTOR, leads)  # lost in rounding, unless the row is all zeros
+    leads += xp.copysign(_SHORTEST_REFLECTOR, leads)
 
     # Lengthening each lead by its row's norm makes the row a Householder vector.
     gram = _gram(vectors)
     lengthening = xp.copysign(xp.sqrt(_diagonal(xp, gram)), leads)
     leads += lengthening
-    signs = xp.copysign(abs(gain), -leads).astype(matrices.dtype)
+    signs = xp.copysign(gain, -leads).astype(matrices.dtype)
 
     # The reflectors' product is I − Vᵀ T V, where T's inverse is V Vᵀ's lower triangle, its diagonal halved.
     t = (gram * (1 - upper) + lengthening[..., None] * _transposed(head)).astype(matrices.dtype)

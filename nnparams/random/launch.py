@@ -1,6 +1,7 @@
 """The two launchers: each writes a law's values over a grid."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,7 +15,7 @@ from nnparams.random.laws import Law
 Writer = Callable[[Array, bytes], None]
 """Fills an array, of the shape and strides that it was made for, from a key's digest."""
 
-_FEWEST_PER_THREAD = 1 << 17  # elements; fewer take less time than waking a thread
+_FEWEST_PER_THREAD = 300_000  # elements; fewer take less time than waking a thread
 _MOST_PER_CALL = 1 << 21  # elements; Ctrl-C is seen between calls
 _STRIP_WIDTH = 64
 
@@ -36,7 +37,8 @@ def _on_cpu(kernel: loading.Kernel, law: bytes, grid: Grid) -> Writer:
 
     @functools.cache
     def jobs(workers: int) -> list[bytes]:
-        share = min(max(-(-size // workers), _FEWEST_PER_THREAD), _MOST_PER_CALL)
+        calls = workers * math.ceil(size / (workers * _MOST_PER_CALL))  # as many for each thread
+        share = max(math.ceil(size / calls), _FEWEST_PER_THREAD)
         return [piece.pack() + law for strip in grid.strips(_STRIP_WIDTH) for piece in strip.pieces(share)]
 
     def write(out: Array, digest: bytes) -> None:

@@ -60,9 +60,10 @@ def test_orthogonal_has_the_haar_law(size):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_reflector_of_no_length_does_no_harm():
-    matrices = init.Normal().generate((1, 5, 5), rng=4)
-    matrices[0, 4, 4] = matrices[0, 1] = 0
+@pytest.mark.parametrize("size", [5, 200])
+def test_a_reflector_of_no_length_does_no_harm(size):
+    matrices = init.Normal().generate((1, size, size), rng=4)
+    matrices[0, -1, -1] = matrices[0, 1] = 0
     haar.orthonormalise(matrices, 1.0)
     assert_orthonormal(matrices[0])
 

@@ -11,7 +11,7 @@ from tests.support import run_python
 def test_many_threads_draw_at_once():
     def draw(seed):
         return (
-            glorot_normal(700, 801, rng=seed).data.tobytes()
+            glorot_normal(900, 801, rng=seed).data.tobytes()
             + sparse(600, 500, sparsity=0.5, rng=seed).data.tobytes()
         )
 

@@ -15,10 +15,10 @@ from nnparams.random.kernels.job import (
     locate,
     pair_sampler,
 )
-from nnparams.random.kernels.lowering import Function, inlined
+from nnparams.random.kernels.lowering import Function, inlined, interleaved
 
 BATCH = 512  # blocks
-GROUP = 16  # blocks are sampled in whole groups, so that no loop needs a scalar remainder
+GROUP = 32  # blocks are sampled in whole groups, so that no loop needs a scalar remainder
 
 ARGUMENTS = (types.CPointer(uint8), uint64, uint64, types.CPointer(int64))
 
@@ -63,13 +63,15 @@ def build(sampler: str, dtype: str) -> Function:
     read_law, sample_pair = law_reader(dtype), pair_sampler(sampler, dtype)
     itemsize = item.bitwidth // 8
 
-    @inlined
-    def sample(out: Pointer, indices: Pointer, groups: int, stream: int, key: int, law: Any) -> None:
-        # Two loops, so that each gets full vectors: Philox works in 64-bit lanes, the rest in narrower.
-        words = _per_element(word)
+    # Two loops, so that each gets full vectors: Philox works in 64-bit lanes, and the rest in narrower.
+    @interleaved
+    def draw(words: Pointer, indices: Pointer, groups: int, stream: int, key: int) -> None:
         for i in range(groups * GROUP):
             a, b, c, d = words_of(indices[i], stream, key)
             words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3] = a, b, c, d
+
+    @interleaved
+    def transform(out: Pointer, words: Pointer, groups: int, law: Any) -> None:
         for i in range(2 * groups * GROUP):
             out[2 * i], out[2 * i + 1] = sample_pair(words[2 * i], words[2 * i + 1], law)
 
@@ -93,9 +95,9 @@ def build(sampler: str, dtype: str) -> Function:
                     offset(out, row * row_step + column * column_step, item)[0] = values[start + column]
 
     def fill(out: Pointer, stream: int, key: int, job: Pointer) -> None:
-        law, indices, scratch = read_law(job), _per_block(int64), _per_element(item)
+        indices, words, scratch = _per_block(int64), _per_element(word), _per_element(item)
         (width, _, column_step), (height, index_step, row_step) = axis(job, 0), axis(job, 1)
-        span = blocks_per_row(job)
+        law, span = read_law(job), blocks_per_row(job)
         for plane in range(count_from(job, 2)):
             index, place = locate(job, 2, plane)
             row = column = 0
@@ -109,7 +111,8 @@ def build(sampler: str, dtype: str) -> Function:
                 target = offset(out, place + row * row_step + column * column_step, item)
                 packed = column_step == itemsize and (rows == 1 or row_step == length * itemsize)
                 direct = packed and rows * length == 4 * GROUP * groups
-                sample(target if direct else scratch, indices, groups, stream, key, law)
+                draw(words, indices, groups, stream, key)
+                transform(target if direct else scratch, words, groups, law)
                 if not direct:
                     scatter(target, scratch, job, first, rows, blocks, length)
                 column += length

@@ -5,6 +5,7 @@ the IR is several times quicker, and leaves it fit for any target.
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,12 @@ from numba.extending import intrinsic
 
 Function = Callable[..., Any]
 
+_INTERLEAVE_HINT = """
+!900 = distinct !{!900, !901}
+!901 = !{!"llvm.loop.interleave.count", i32 4}
+"""
+
+_interleaved: set[Function] = set()
 _ir_by_symbol: dict[str, str] = {}
 _lowered: dict[tuple[Function, tuple[Any, ...]], Any] = {}
 
@@ -29,7 +36,10 @@ def _lower(function: Function, argument_types: tuple[Any, ...]) -> Any:
         result = compiler.compile_extra(
             cpu_target.typing_context, cpu_target.target_context, function, argument_types, None, flags, {}
         )
-        _ir_by_symbol[result.fndesc.mangled_name] = result.library.get_llvm_str()
+        text = result.library.get_llvm_str()
+        if function in _interleaved:  # LLVM reads the hint from the loop's branch, and ignores it on others
+            text = re.sub(r"(?m)^  br .*", r"\g<0>, !llvm.loop !900", text) + _INTERLEAVE_HINT
+        _ir_by_symbol[result.fndesc.mangled_name] = text
         _lowered[function, argument_types] = result
     return _lowered[function, argument_types]
 
@@ -50,6 +60,15 @@ def inlined(function: Function) -> Function:
     specialise.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     specialise.__name__ = function.__name__
     return intrinsic(specialise)
+
+
+def interleaved(function: Function) -> Function:
+    """`inlined`, for a function of one loop, which then works on four vectors at a time.
+
+    A sampler is one long chain of dependent steps, so one vector alone leaves the core waiting.
+    """
+    _interleaved.add(function)
+    return inlined(function)
 
 
 def link(entry: str, body: Function, argument_types: tuple[Any, ...], machine: llvm.TargetMachine) -> Any:
