@@ -5,9 +5,8 @@ import functools
 import itertools
 import re
 
-import llvmlite.binding as llvm
-
-from nnparams.random.kernels import cuda_loop, lowering
+from nnparams.random.kernels import cuda_loop
+from scripts import host_code
 
 REGISTERS = "tid", "ntid", "ctaid", "nctaid"
 
@@ -22,19 +21,13 @@ def _host_entry():
 @functools.cache
 def load(sampler, dtype, device):
     """Stands in for the `cupy.RawKernel` that the PTX would give."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(opt=0, jit=True)
-    module = lowering.link(_host_entry(), cuda_loop.build(sampler, dtype), cuda_loop.ARGUMENTS, machine)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int32] * len(REGISTERS))
+    parameters = ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_int32] * len(REGISTERS)
+    fill = host_code.load(_host_entry(), cuda_loop.build(sampler, dtype), cuda_loop.ARGUMENTS, parameters)
 
     def launch(grid, block, arguments):
         out, record = arguments
         assert (record.size, record.nbytes) == (1, cuda_loop.RECORD_SIZE)
         assert f"cuda:{out.device.id}" == device == f"cuda:{type(out.device)().id}"
-        fill = signature(engine.get_function_address("fill"))
         teams, members = min(*grid, 3), min(*block, 5)  # few threads, so that each loops
         for team, member in itertools.product(range(teams), range(members)):
             fill(out.data.ptr, record.ctypes.data, member, members, team, teams)

@@ -1,18 +1,16 @@
 """The kernels give the bits that docs/stream.md promises."""
 
-import ctypes
 import math
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import randomgen
-from numba import types
 
 from nnparams import Key, init
 from nnparams.init.block import Block
 from nnparams.random import laws
-from nnparams.random.kernels import formats, lowering, philox
+from nnparams.random.kernels import formats, philox
+from scripts.host_code import on_arrays
 from tests import reference
 from tests.support import DTYPES, assert_same_bits
 
@@ -27,26 +25,6 @@ FIRST = 2**40 + 1
 INDICES = range(FIRST, FIRST + 150)
 
 
-def run_on_pointers(body, *arrays):
-    """Compile a kernel function of two pointers, and call it on two arrays."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    entry = """
-        declare i32 @body(ptr, ptr, ptr, ptr)
-        define void @fill(ptr %a, ptr %b) {
-          %slot = alloca ptr
-          call i32 @body(ptr %slot, ptr %slot, ptr %a, ptr %b)
-          ret void
-        }
-    """
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-    pointers = tuple(types.CPointer(getattr(types, array.dtype.name)) for array in arrays)
-    engine = llvm.create_mcjit_compiler(lowering.link(entry, body, pointers, machine), machine)
-    engine.finalize_object()
-    call = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(engine.get_function_address("fill"))
-    call(*(array.ctypes.data for array in arrays))
-
-
 @pytest.mark.parametrize("answer", KNOWN_ANSWERS)
 def test_philox_gives_the_known_answers(answer):
     def body(given, out):
@@ -54,7 +32,7 @@ def test_philox_gives_the_known_answers(answer):
 
     counter, key, expected = ([int(word, 16) for word in part.split()] for part in answer)
     result = np.zeros(4, np.uint32)
-    run_on_pointers(body, np.array(counter + key, np.uint32).view(np.uint64), result)
+    on_arrays(body, "uint64", "uint32")(np.array(counter + key, np.uint32).view(np.uint64), result)
     assert result.tolist() == expected == list(reference.philox(counter, key))
 
 
@@ -107,7 +85,7 @@ def test_rounding_is_right_at_and_beside_every_tie(dtype):
             out[i] = store(given[i])
 
     result = np.empty(size, np.uint16)
-    run_on_pointers(body, values, result)
+    on_arrays(body, "float32", "uint16")(values, result)
     assert_same_bits(result.view(dtype), values.astype(dtype))
 
 

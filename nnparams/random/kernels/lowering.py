@@ -71,8 +71,10 @@ def interleaved(function: Function) -> Function:
     return inlined(function)
 
 
-def link(entry: str, body: Function, argument_types: tuple[Any, ...], machine: llvm.TargetMachine) -> Any:
-    """One module for `machine`, with `body` and all that it calls behind the IR function `@fill`.
+def compile_module(
+    entry: str, body: Function, argument_types: tuple[Any, ...], machine: llvm.TargetMachine
+) -> Any:
+    """One module, optimised for `machine`, with `body` and all that it calls behind the function `@fill`.
 
     `entry` defines `@fill`. It calls `@body` as numba does: a pointer for the result and one for an
     exception come before the arguments, and a status is returned.
@@ -93,4 +95,6 @@ def link(entry: str, body: Function, argument_types: tuple[Any, ...], machine: l
     for value in (*module.functions, *module.global_variables):
         if value.name != "fill" and not value.is_declaration:
             value.linkage = "internal"
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(module, passes)
     return module

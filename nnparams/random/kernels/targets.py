@@ -5,18 +5,15 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from nnparams.random.kernels import cpu_loop, cuda_loop
-from nnparams.random.kernels.lowering import link
+from nnparams.random.kernels.lowering import compile_module
 
 
-def _optimised(loop: Any, sampler: str, dtype: str, machine: llvm.TargetMachine) -> Any:
-    module = link(loop.ENTRY, loop.build(sampler, dtype), loop.ARGUMENTS, machine)
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
-    passes.getModulePassManager().run(module, passes)
-    return module
+def _module(loop: Any, sampler: str, dtype: str, machine: llvm.TargetMachine) -> Any:
+    return compile_module(loop.ENTRY, loop.build(sampler, dtype), loop.ARGUMENTS, machine)
 
 
 def object_code(sampler: str, dtype: str, machine: llvm.TargetMachine) -> bytes:
-    return machine.emit_object(_optimised(cpu_loop, sampler, dtype, machine))
+    return machine.emit_object(_module(cpu_loop, sampler, dtype, machine))
 
 
 def ptx(sampler: str, dtype: str) -> bytes:
@@ -24,4 +21,4 @@ def ptx(sampler: str, dtype: str) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu="sm_75", opt=3)
-    return machine.emit_assembly(_optimised(cuda_loop, sampler, dtype, machine)).encode()
+    return machine.emit_assembly(_module(cuda_loop, sampler, dtype, machine)).encode()

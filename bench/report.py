@@ -1,0 +1,101 @@
+"""A run's results, as the tables and the chart of docs/performance.md."""
+
+import importlib.metadata
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from bench.job import FILL, OURS
+
+DOCS = Path(__file__).parent.parent / "docs"
+MARK = "<!-- The benchmark command rewrites all that follows. -->"
+CHARTED = r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000)|GPT|Llama|batch|XOR|warm"
+
+
+class Row(NamedTuple):
+    job: str
+    seconds: float
+    peers: dict[str, float]
+    fill: float | None
+
+    @property
+    def lead(self):
+        return min(self.peers.values()) / self.seconds
+
+
+def sections(run):
+    times = defaultdict(lambda: defaultdict(dict))
+    for result in run["benchmarks"]:
+        entry = result["extra_info"]
+        times[entry["section"]][entry["job"]][entry["who"]] = result["stats"]["median"]
+    return {
+        section: [Row(job, by.pop(OURS), by, by.pop(FILL, None)) for job, by in jobs.items()]
+        for section, jobs in times.items()
+    }
+
+
+def duration(seconds):
+    unit, size = next(
+        pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= pair[1]
+    )
+    return f"{float(f'{seconds / (size or 1e-9):.3g}'):g} {unit}"
+
+
+def line(row):
+    fastest, *others = sorted(row.peers, key=row.peers.get)
+    cells = [
+        row.job,
+        duration(row.seconds),
+        f"**{row.lead:.2f}×** {fastest}" if row.lead < 10 else f"**{row.lead:.0f}×** {fastest}",
+        ", ".join(f"{row.peers[who] / row.seconds:.1f}× {who}" for who in others),
+        f"{row.seconds / row.fill:.1f}×" if row.fill else "",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def tables(run):
+    cpu = run["machine_info"]["cpu"]
+    vectors = "AVX-512" if "avx512f" in cpu.get("flags", ()) else "no AVX-512"
+    packages = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "torch", "jax"))
+    python = run["machine_info"]["python_version"]
+    parts = [f"{cpu['brand_raw']}, {cpu['count']} cores, {vectors}. Python {python}, {packages}."]
+    header = (
+        "| Job | Time | Against the fastest peer | Against the others | Of a plain fill's time |\n"
+        + "|---" * 5
+        + "|"
+    )
+    for section, rows in sections(run).items():
+        parts.append("\n".join([f"### {section}\n", header, *map(line, rows)]))
+    return "\n\n".join(parts) + "\n"
+
+
+def chart(run):
+    rows = [row for rows in sections(run).values() for row in rows if re.search(CHARTED, row.job)][::-1]
+    figure = Figure(figsize=(8.5, 1 + 0.25 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(
+        range(len(rows)), [row.lead for row in rows], color="#3b78b5", tick_label=[row.job for row in rows]
+    )
+    labels = [f"{row.lead:.1f}× {min(row.peers, key=row.peers.get)}" for row in rows]
+    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(
+        xscale="log",
+        xlim=(0.5, 2.5 * max(row.lead for row in rows)),
+        xlabel="speed, as a multiple of the fastest peer's",
+    )
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20], [f"{tick}×" for tick in ticks])
+    axes.tick_params(labelsize=8.5)
+    axes.margins(y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def write_docs(run):
+    page = DOCS / "performance.md"
+    prose = page.read_text(encoding="utf-8").partition(MARK)[0]
+    page.write_text(f"{prose}{MARK}\n\n{tables(run)}", encoding="utf-8")
+    chart(run).savefig(DOCS / "figures" / "performance.png", dpi=110)
