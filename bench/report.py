@@ -12,7 +12,10 @@ from bench.job import FILL, OURS
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- The benchmark command rewrites all that follows. -->"
-CHARTED = r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000)|GPT|Llama|batch|XOR|warm"
+CHARTED = (
+    r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000)"
+    r"|GPT|Llama|batch|XOR|warm"
+)
 
 
 class Row(NamedTuple):

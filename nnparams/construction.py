@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from nnparams import devices, init
 from nnparams.autodiff import Variable, new_parameter
@@ -47,8 +48,18 @@ def _prepare(
     return initializer, initializer.maker(_shape(kind, (sizes,) if nested else sizes), dtype, device)
 
 
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return value is None or isinstance(value, (int, float, str, np.generic))
+
+
 # The sizes go in one by one, so that `typed` keeps 3.0 from passing for 3.
-_prepare_once: Callable[..., Any] = functools.lru_cache(1024, typed=True)(_prepare)
+@functools.lru_cache(1024, typed=True)
+def _prepare_once(*placement: Any, **keywords: Any) -> tuple[Initializer, Maker]:
+    if not all(map(_is_immutable, keywords.values())):
+        raise TypeError("a Variable or a tensor hashes by identity, and may hold other values next time")
+    return _prepare(*placement, **keywords)
 
 
 def construct(
@@ -65,7 +76,7 @@ def construct(
     sizes = shape[0] if nested else shape
     try:
         prepared = _prepare_once(kind, dtype, device, nested, *sizes, **keywords)
-    except TypeError:  # a list or an array has no hash; any other fault is raised again below
+    except TypeError:  # an argument that cannot be remembered; any other fault is raised again below
         prepared = None
     initializer, make = prepared or _prepare(kind, dtype, device, nested, *sizes, **keywords)
     return new_parameter(make(rng), requires_grad, initializer)

@@ -15,7 +15,7 @@ from nnparams.devices import Array
 
 _LONGEST_SUM = 1 << 14  # a float32 dot product loses digits beyond this
 _SHORTEST_REFLECTOR = 2.0**-60  # adding this is lost in rounding, unless a row is all zeros
-_SMALL_TRIANGLE = 32
+_SMALL_TRIANGLE = 16
 _MOST_FOR_LAPACK = 100**2  # elements
 
 
@@ -29,8 +29,8 @@ def _diagonal(xp: Any, matrices: Array) -> Array:
 
 
 @functools.lru_cache(32)
-def _upper_mask(xp: Any, device: str, shape: tuple[int, int], dtype: Any) -> Array:
-    return xp.triu(xp.ones(shape, dtype))
+def _upper_mask(shape: tuple[int, int], dtype: dtypes.DType) -> np.ndarray:
+    return np.triu(np.ones(shape, dtype))
 
 
 def _gram(vectors: Array) -> Array:
@@ -39,21 +39,31 @@ def _gram(vectors: Array) -> Array:
     return functools.reduce(np.add, ((part @ _transposed(part)).astype(np.float64) for part in parts))
 
 
-def _invert_lower(xp: Any, matrices: Array) -> None:
-    """Invert lower triangular matrices in place, by halves: a general solver is several times slower."""
-    size = matrices.shape[-1]
-    if size <= (_SMALL_TRIANGLE if xp is np else size):
-        matrices[...] = xp.linalg.inv(matrices)
-        return
-    half = size // 2
-    first, corner, second = matrices[:, :half, :half], matrices[:, half:, :half], matrices[:, half:, half:]
-    _invert_lower(xp, first)
-    _invert_lower(xp, second)
-    corner[...] = -(second @ corner @ first)
+def _inverse_of_lower(xp: Any, lower: Array) -> Array:
+    """Invert the small triangles on the diagonal, then join neighbours: far quicker than a general solver."""
+    batch, size, _ = lower.shape
+    padded = max(1 << (size - 1).bit_length(), _SMALL_TRIANGLE)
+    result = xp.zeros((batch, padded, padded), lower.dtype)
+    _diagonal(xp, result)[...] = 1
+    result[:, :size, :size] = lower
+
+    def triangles(side: int) -> Array:
+        return xp.einsum("bninj->bnij", result.reshape(batch, -1, side, padded // side, side))
+
+    side, small = _SMALL_TRIANGLE, triangles(_SMALL_TRIANGLE)
+    small[...] = xp.linalg.inv(small)
+    while side < padded:
+        pair = triangles(2 * side)
+        pair[..., side:, :side] = -(
+            pair[..., side:, side:] @ pair[..., side:, :side] @ pair[..., :side, :side]
+        )
+        side *= 2
+    return result[:, :size, :size]
 
 
 def _panel_height(xp: Any, rows: int) -> int:
-    return max(32, min(rows // 4, 256 if xp is np else 1024))
+    """A power of two, and at most a quarter of the rows unless they are few."""
+    return min(1 << max(rows.bit_length() - 3, 5), 256 if xp is np else 1024)
 
 
 def orthonormalise(matrices: Array, gain: float) -> None:
@@ -72,7 +82,7 @@ def orthonormalise(matrices: Array, gain: float) -> None:
 
 def _multiply_out_by_lapack(matrix: np.ndarray, gain: float) -> None:
     """The same product in one call, of `orgqr`: on a small matrix, calls cost more than arithmetic."""
-    vectors = (matrix + _SHORTEST_REFLECTOR) * _upper_mask(np, devices.CPU, matrix.shape, dtypes.FLOAT64)
+    vectors = (matrix + _SHORTEST_REFLECTOR) * _upper_mask(matrix.shape, dtypes.FLOAT64)
     leads = vectors.diagonal()
     lengthening = np.copysign(np.sqrt(np.vecdot(vectors, vectors)), leads)
     leads = leads + lengthening
@@ -83,7 +93,8 @@ def _multiply_out_by_lapack(matrix: np.ndarray, gain: float) -> None:
 def _apply_panel(xp: Any, matrices: Array, height: int, gain: float) -> None:
     """Fold the reflectors drawn in the top `height` rows into the product held below and to the right."""
     panel, below = matrices[:, :height], matrices[:, height:]
-    upper = _upper_mask(xp, devices.device_of(matrices), (height, height), matrices.dtype)
+    square = (height, height), matrices.dtype
+    upper = _upper_mask(*square) if xp is np else xp.triu(xp.ones(*square))
     vectors = panel.copy("K")
     head = vectors[..., :height]
     head *= upper
@@ -97,14 +108,13 @@ def _apply_panel(xp: Any, matrices: Array, height: int, gain: float) -> None:
     signs = xp.copysign(gain, -leads).astype(matrices.dtype)
 
     # The reflectors' product is I − Vᵀ T V, where T's inverse is V Vᵀ's lower triangle, its diagonal halved.
-    t = (gram * (1 - upper) + lengthening[..., None] * _transposed(head)).astype(matrices.dtype)
-    _invert_lower(xp, t)
-    t *= -1
+    t_inverse = gram * (1 - upper) + lengthening[..., None] * _transposed(head)
+    minus_t = -_inverse_of_lower(xp, t_inverse.astype(matrices.dtype))
 
-    xp.matmul(signs[..., None] * _transposed(head) @ t, vectors, out=panel)
+    xp.matmul(signs[..., None] * _transposed(head) @ minus_t, vectors, out=panel)
     _diagonal(xp, panel[..., :height])[...] += signs
     if below.shape[1]:
-        weights = below[..., height:] @ _transposed(vectors[..., height:]) @ t
+        weights = below[..., height:] @ _transposed(vectors[..., height:]) @ minus_t
         below[..., :height] = 0
         update = xp.empty_like(below)
         below += xp.matmul(weights, vectors, out=update)

@@ -172,6 +172,13 @@ def test_bad_input_is_named(make, error, message):
         make()
 
 
+def test_an_argument_that_changes_is_read_afresh():
+    value = nnparams.input(np.array(1.0))
+    assert constant(value, 1).item() == 1
+    value += 1
+    assert constant(value, 1).item() == 2
+
+
 def test_a_missing_gpu_is_an_error_that_says_what_to_install(monkeypatch, fake_cupy):
     with pytest.raises(RuntimeError, match="has 2 CUDA device"):
         normal(3, device="cuda:2")
