@@ -1,0 +1,63 @@
+"""Layers and losses, with PyTorch's names, shapes and mathematics, on NumPy or CuPy."""
+
+from nnparams.nn.activations import (
+    ELU,
+    GELU,
+    LeakyReLU,
+    PReLU,
+    ReLU,
+    Sigmoid,
+    Tanh,
+    ThresholdReLU,
+    gelu,
+    relu,
+    sigmoid,
+)
+from nnparams.nn.convolution import Conv2d, MaxPool2d
+from nnparams.nn.embedding import Embedding
+from nnparams.nn.linear import Flatten, Linear
+from nnparams.nn.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    l1_loss,
+    mse_loss,
+)
+from nnparams.nn.module import Module
+from nnparams.nn.noise import Dropout, dropout
+from nnparams.nn.normalization import BatchNorm, LayerNorm
+from nnparams.nn.probabilities import log_softmax, logsumexp, softmax
+from nnparams.nn.sequential import Sequential
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "BatchNorm",
+    "Conv2d",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "MaxPool2d",
+    "Module",
+    "PReLU",
+    "ReLU",
+    "Sequential",
+    "Sigmoid",
+    "Tanh",
+    "ThresholdReLU",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "dropout",
+    "gelu",
+    "l1_loss",
+    "log_softmax",
+    "logsumexp",
+    "mse_loss",
+    "relu",
+    "sigmoid",
+    "softmax",
+]

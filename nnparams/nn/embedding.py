@@ -1,0 +1,72 @@
+"""A table of vectors, looked up by index."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nnparams import devices, dtypes, init
+from nnparams.autodiff import operation, raw
+from nnparams.autodiff.arrays import cast, widen, zeros
+from nnparams.devices import Array
+from nnparams.dtypes import DTypeLike
+from nnparams.init.fans import Axes
+from nnparams.init.registry import InitializerLike
+from nnparams.nn import settings
+from nnparams.nn.inputs import checked_indices
+from nnparams.nn.layer import Layer
+from nnparams.random import RngLike
+
+
+def _sum_by_row(g: Array, indices: Array, rows: int) -> Array:
+    xp, width = devices.array_module(g), g.shape[-1]
+    total = zeros((rows * width,), dtypes.working(g.dtype), g)
+    # NumPy's `add.at` has a fast loop for one axis only.
+    xp.add.at(total, (indices[..., None] * width + xp.arange(width)).ravel(), widen(g).ravel())
+    return cast(total, g.dtype).reshape(rows, width)
+
+
+def _table_rule(g: Any, z: Any, table: Any, indices: Array, padding: int | None) -> Any:
+    return _scatter(g if padding is None else g * (indices != padding)[..., None], indices, len(table))
+
+
+_look_up: Callable[..., Any] = operation(
+    "embedding", lambda table, indices, _: table.take(indices, axis=0), _table_rule, reads_values=False
+)
+_scatter = operation(
+    "scatter", _sum_by_row, lambda g, z, x, indices, _: _look_up(g, indices, None), reads_values=False
+)
+
+
+class Embedding(Layer):
+    """From integers of any shape to `(..., embedding_dim)`.
+
+    `weight` is `(num_embeddings, embedding_dim)`, and defaults to N(0, 1). Both of its fans count as
+    `embedding_dim`. The row `padding_idx` starts at zero and gets no gradient.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        weight_init: InitializerLike = None,
+        dtype: DTypeLike = "float32",
+        device: str | None = None,
+        rng: RngLike = None,
+    ) -> None:
+        rows = self.num_embeddings = settings.integer("num_embeddings", num_embeddings, 1)
+        width = self.embedding_dim = settings.integer("embedding_dim", embedding_dim, 1)
+        if padding_idx is not None and not -rows <= settings.integer("padding_idx", padding_idx) < rows:
+            raise ValueError(f"padding_idx={padding_idx!r} is out of range; use 0 to {rows - 1}")
+        self.padding_idx = None if padding_idx is None else int(padding_idx) % rows
+        axes = Axes("oi", fans=(width, width))
+        self._create(dtype, device, rng, weight=((rows, width), weight_init, init.Normal(), axes))
+
+    def _after_drawing(self, name: str) -> None:
+        if name == "weight" and self.padding_idx is not None:
+            self.weight[self.padding_idx] = 0
+
+    def forward(self, x: Any) -> Any:
+        table = raw(self.weight)
+        indices = checked_indices("the input", x, len(table), devices.device_of(table))
+        return _look_up(self.weight, indices, self.padding_idx)

@@ -1,0 +1,95 @@
+"""The fully connected layer, and the layer that flattens its input."""
+
+import math
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index
+
+from nnparams.autodiff import operation, raw
+from nnparams.devices import Array
+from nnparams.dtypes import DTypeLike
+from nnparams.init.fans import Axes
+from nnparams.init.layer_defaults import pytorch_uniform
+from nnparams.init.registry import InitializerLike
+from nnparams.nn import settings
+from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
+from nnparams.nn.layer import VECTOR, Layer
+from nnparams.nn.module import Module
+from nnparams.random import RngLike
+
+
+def _forward(x: Array, weight: Array, bias: Array | None) -> Array:
+    out = x @ weight.T
+    if bias is not None:
+        out += bias
+    return out
+
+
+def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
+    # The gradient takes the input's memory order, which after a convolution has the batch last.
+    return g @ weight if raw(x).flags.c_contiguous else (weight.T @ g.T).T
+
+
+_linear = in_working_precision(
+    operation("linear", _forward, _input_rule, lambda g, z, x, *_: g.T @ x, lambda g, *_: g.sum(axis=0))
+)
+
+
+class Linear(Layer):
+    """`x @ weight.T + bias`, from `(..., in_features)` to `(..., out_features)`.
+
+    `weight` is `(out_features, in_features)`. It and `bias` default to U(±1/√in_features).
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        weight_init: InitializerLike = None,
+        bias_init: InitializerLike = None,
+        dtype: DTypeLike = "float32",
+        device: str | None = None,
+        rng: RngLike = None,
+    ) -> None:
+        self.in_features = settings.integer("in_features", in_features, 0)
+        self.out_features = settings.integer("out_features", out_features, 0)
+        default = pytorch_uniform(self.in_features)
+        self._create(
+            dtype,
+            device,
+            rng,
+            weight=((self.out_features, self.in_features), weight_init, default, Axes("oi")),
+            bias=((self.out_features,), bias_init, default, VECTOR) if settings.flag("bias", bias) else None,
+        )
+
+    def forward(self, x: Any) -> Any:
+        x = like(x, self.weight)
+        shape, (outputs, inputs) = x.shape, self.weight.shape
+        if shape[-1:] != (inputs,):
+            raise InputError(
+                f"the input has shape {shape}, but the weight has shape {(outputs, inputs)}; "
+                f"the input's last axis must have size {inputs}"
+            )
+        if len(shape) == 2:
+            return _linear(x, self.weight, self.bias)
+        rows = x.reshape(math.prod(shape[:-1]), inputs)
+        return _linear(rows, self.weight, self.bias).reshape(*shape[:-1], outputs)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`: by default, all but the batch."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim = settings.integer("start_dim", start_dim)
+        self.end_dim = settings.integer("end_dim", end_dim)
+
+    def forward(self, x: Any) -> Any:
+        x = as_value(x)
+        shape = x.shape
+        start = normalize_axis_index(self.start_dim, len(shape), "start_dim")
+        stop = normalize_axis_index(self.end_dim, len(shape), "end_dim") + 1
+        if start >= stop:
+            raise InputError(f"start_dim comes after end_dim in an input of shape {shape}; swap them")
+        return x.reshape(*shape[:start], math.prod(shape[start:stop]), *shape[stop:])

@@ -1,0 +1,185 @@
+"""Layers that bring their input to mean 0 and variance 1, and then scale and shift it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from nnparams import devices, dtypes, init
+from nnparams.autodiff import operation, raw
+from nnparams.autodiff.arrays import widen
+from nnparams.devices import Array
+from nnparams.dtypes import DTypeLike
+from nnparams.init import arguments
+from nnparams.init.arguments import ShapeLike
+from nnparams.init.registry import InitializerLike
+from nnparams.nn import settings
+from nnparams.nn.inputs import InputError, as_value, in_working_precision, is_first_order, like
+from nnparams.nn.layer import VECTOR, Layer
+from nnparams.random import RngLike
+
+Axes = tuple[int, ...]
+
+
+def _mean(x: Any, axes: Axes) -> Any:
+    return x.sum(axis=axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+
+
+def _standardize_rule(g: Any, z: Any, x: Any, scale: Any, axes: Axes, eps: float) -> Any:
+    if not is_first_order(g, z):
+        scale = 1 / np.sqrt(_mean(np.square(x - _mean(x, axes)), axes) + eps)
+    gradient = z * -_mean(g * z, axes)
+    gradient += g
+    gradient -= _mean(g, axes)
+    gradient *= scale
+    return gradient
+
+
+_standardized = operation(
+    "standardize", lambda x, scale, axes, eps: (x - _mean(x, axes)) * scale, _standardize_rule
+)
+
+
+def _standardize(x: Any, axes: Axes, eps: float) -> tuple[Any, Array, Array]:
+    """`(x − mean) / √(variance + eps)` over `axes`, and the plain mean and variance."""
+    mean = _mean(raw(x), axes)
+    centred = raw(x) - mean
+    variance = _mean(np.square(centred), axes)
+    scale = 1 / np.sqrt(variance + eps)
+    centred *= scale
+    return _standardized(x, scale, axes, eps, result=centred), mean, variance
+
+
+def _affine_forward(x: Array, weight: Array, bias: Array | None) -> Array:
+    out = x * weight
+    if bias is not None:
+        out += bias
+    return out
+
+
+_affine = operation(
+    "affine",
+    _affine_forward,
+    lambda g, z, x, weight, _: g * weight,
+    lambda g, z, x, *_: g * x,
+    lambda g, *_: g,
+)
+
+
+@in_working_precision
+def _layer_norm(x: Any, weight: Any, bias: Any, axes: Axes, eps: float) -> Any:
+    standard = _standardize(x, axes, eps)[0]
+    return standard if weight is None else _affine(standard, weight, bias)
+
+
+class LayerNorm(Layer):
+    """Normalizes over the last axes, whose sizes are `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: ShapeLike,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        weight_init: InitializerLike = None,
+        bias_init: InitializerLike = None,
+        dtype: DTypeLike = "float32",
+        device: str | None = None,
+        rng: RngLike = None,
+    ) -> None:
+        shape = self.normalized_shape = arguments.shape(normalized_shape)
+        self.eps = settings.non_negative("eps", eps)
+        affine = self.elementwise_affine = settings.flag("elementwise_affine", elementwise_affine)
+        self._create(
+            dtype,
+            device,
+            rng,
+            weight=(shape, weight_init, init.Ones(), VECTOR) if affine else None,
+            bias=(shape, bias_init, init.Zeros(), VECTOR) if settings.flag("bias", bias) and affine else None,
+        )
+
+    def forward(self, x: Any) -> Any:
+        x = as_value(x) if self.weight is None else like(x, self.weight)
+        first = x.ndim - len(self.normalized_shape)
+        if x.shape[first:] != self.normalized_shape:
+            raise InputError(f"the input has shape {x.shape}; its last axes must be {self.normalized_shape}")
+        return _layer_norm(x, self.weight, self.bias, tuple(range(first, x.ndim)), self.eps)
+
+
+@in_working_precision
+def _batch_norm(x: Any, layer: "BatchNorm") -> Any:
+    per_channel = (layer.num_features,) + (1,) * (x.ndim - 2)
+    if layer.training:
+        count = x.size // layer.num_features
+        if count < 2:
+            raise InputError(
+                f"the input has shape {x.shape}, but training needs two or more values for each channel; "
+                "use a larger batch, or call .eval()"
+            )
+        standard, mean, variance = _standardize(x, (0, *range(2, x.ndim)), layer.eps)
+        layer._track(mean.ravel(), variance.ravel() * (count / (count - 1)))
+    else:
+        scale = 1 / np.sqrt(layer.running_var.data.reshape(per_channel) + layer.eps)
+        standard = (x - layer.running_mean.data.reshape(per_channel)) * scale
+    if layer.weight is None:
+        return standard
+    return _affine(standard, widen(layer.weight).reshape(per_channel), widen(layer.bias).reshape(per_channel))
+
+
+class BatchNorm(Layer):
+    """Normalizes each channel of `(batch, num_features, ...)`: PyTorch's BatchNorm1d, 2d and 3d.
+
+    In training it uses the batch's statistics, and moves the running ones towards them by `momentum`,
+    or with `None` keeps their plain average. In evaluation it uses the running ones.
+    """
+
+    running_mean: Any
+    running_var: Any
+    num_batches_tracked: Any
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        *,
+        weight_init: InitializerLike = None,
+        bias_init: InitializerLike = None,
+        dtype: DTypeLike = "float32",
+        device: str | None = None,
+        rng: RngLike = None,
+    ) -> None:
+        self.num_features = settings.integer("num_features", num_features, 1)
+        self.eps = settings.non_negative("eps", eps)
+        self.momentum = None if momentum is None else settings.fraction("momentum", momentum)
+        self.affine = settings.flag("affine", affine)
+        shape = (self.num_features,)
+        self._create(
+            dtype,
+            device,
+            rng,
+            weight=(shape, weight_init, init.Ones(), VECTOR) if affine else None,
+            bias=(shape, bias_init, init.Zeros(), VECTOR) if affine else None,
+        )
+        wide = dtypes.working(dtypes.resolve(dtype))  # small steps would round away in half precision
+        self.register_buffer("running_mean", np.zeros(shape, wide))
+        self.register_buffer("running_var", np.ones(shape, wide))
+        self.register_buffer("num_batches_tracked", np.zeros((), np.int64))
+        self.to(devices.resolve(device))
+
+    def _track(self, mean: Array, variance: Array) -> None:
+        self.num_batches_tracked += 1
+        share = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum
+        self.running_mean += share * (mean - self.running_mean.data)
+        self.running_var += share * (variance - self.running_var.data)
+
+    def forward(self, x: Any) -> Any:
+        x = like(x, self.running_mean if self.weight is None else self.weight)
+        if x.shape[1:2] != (self.num_features,):
+            raise InputError(
+                f"the input has shape {x.shape}, but the statistics have shape {self.running_mean.shape}; "
+                f"give it (batch, {self.num_features}, ...)"
+            )
+        return _batch_norm(x, self)
