@@ -81,7 +81,7 @@ def _matcher(rules: Rules) -> Callable[[Slot], Iterable[_Match]]:
         _Match(use, initializer, selector)
         for selector, kind, glob, initializer in table
         for use in slot.uses
-        if isinstance(use.layer, kind) and fnmatchcase(use.name, glob)
+        if fnmatchcase(use.name, glob) and isinstance(use.layer, kind)
     )
 
 

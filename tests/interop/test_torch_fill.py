@@ -1,0 +1,168 @@
+import contextlib
+import functools
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import nnparams
+from nnparams import init
+from nnparams.interop.torch import fill_
+from tests import cuda_emulator
+from tests.interop.helpers import host
+from tests.support import DTYPES, assert_same_bits
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+VIEWS = {
+    "whole": lambda base: base,
+    "transposed": lambda base: base.permute(2, 0, 1),
+    "stepped": lambda base: base[1:, ::2, 3::3],
+    "row": lambda base: base[2, 3],
+    "scalar": lambda base: base[1, 2, 3],
+    "empty": lambda base: base[:, :0],
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_view_gets_the_plain_result_and_nothing_else_is_touched(view, dtype, device):
+    base = torch.full((4, 6, 10), 99, dtype=getattr(torch, dtype), device=device)
+    tensor = view(base)
+    assert fill_(tensor, init.Normal(), rng=5) is tensor
+    assert_same_bits(host(tensor), init.Normal().generate(tensor.shape, dtype=dtype, rng=5))
+    assert (base == 99).sum() == base.numel() - tensor.numel()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("spec", ["zeros", "Identity", 0.5, init.Sparse(sparsity=0.5), np.arange(4)])
+def test_any_initializer(spec, device):
+    tensor = fill_(torch.ones(4, 6, dtype=torch.bfloat16, device=device).T, spec, rng=1)
+    assert_same_bits(host(tensor), init.get(spec).generate((6, 4), dtype="bfloat16", rng=1))
+
+
+def test_a_tensor_is_a_constant():
+    row = torch.nn.Parameter(torch.tensor([1.5, -2], dtype=torch.bfloat16))
+    assert fill_(torch.empty(2, 2), row).tolist() == [[1.5, -2]] * 2
+
+
+def test_no_copy_is_made_and_the_storage_stays_ordinary():
+    tensor = fill_(torch.empty(1000, 1000).T, "normal")
+    address = tensor.data_ptr()
+    tracemalloc.start()
+    fill_(tensor, "normal")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < tensor.nbytes / 100
+    assert tensor.data_ptr() == address
+    assert tensor.untyped_storage().resizable()
+
+
+def test_a_backward_pass_notices_the_overwrite():
+    weight = torch.nn.Parameter(torch.ones(3))
+    loss = (weight * weight).sum()
+    fill_(weight, "normal")
+    assert weight.is_leaf and weight.requires_grad
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_inference_tensor():
+    with torch.inference_mode():
+        assert fill_(torch.empty(2), 3).tolist() == [3, 3]
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda: np.zeros(3), TypeError, "not a torch.Tensor"),
+        (lambda: torch.nn.Linear(2, 2), TypeError, "use initialize"),
+        (lambda: torch.zeros(3, dtype=torch.int64), TypeError, "dtype torch.int64"),
+        (lambda: torch.zeros(3, dtype=torch.float8_e4m3fn), TypeError, "float8"),
+        (lambda: torch.eye(3).to_sparse(), TypeError, "sparse_coo"),
+        (lambda: torch.ones(3, dtype=torch.complex64).conj().imag, TypeError, "plain array"),
+        (lambda: FakeTensorMode().from_tensor(torch.ones(3)), TypeError, "FakeTensor"),
+        (lambda: torch.empty(3, device="meta"), ValueError, "device meta"),
+        (lambda: torch.zeros(3).expand(2, 3), ValueError, "share memory"),
+        (torch.nn.UninitializedParameter, ValueError, "lazy layer"),
+        (freed, ValueError, "storage freed"),
+    ],
+)
+def test_what_cannot_be_filled_is_refused_and_takes_no_draw(make, error, message):
+    rng = nnparams.Generator(0)
+    with pytest.raises(error, match=message):
+        fill_(make(), "normal", rng=rng)
+    assert rng.state == nnparams.Generator(0).state
+
+
+@pytest.mark.parametrize("spec", [torch.nn.init.normal_, functools.partial(torch.nn.init.normal_, std=2)])
+def test_torchs_own_initializers_are_refused(spec):
+    with pytest.raises(TypeError, match=r"twin from nnparams\.init"):
+        fill_(torch.empty(3), spec)
+
+
+class OnSecondGpu(torch.Tensor):
+    """Host memory that says it is on a GPU, as the stand-in's arrays do."""
+
+    is_cpu, is_cuda, device = False, True, torch.device("cuda:1")
+
+
+def test_a_cuda_tensor_is_filled_on_its_device_and_torchs_stream(fake_cupy, monkeypatch):
+    events, wrap = [], fake_cupy.ndarray.__init__
+
+    def over_memory(self, shape, dtype=None, pointer=None, strides=None):
+        if pointer is None:
+            return wrap(self, shape, dtype)
+        storage = torch.empty(0, dtype=torch.uint8).set_(pointer.memory.owner).numpy()
+        assert (pointer.memory.ptr, pointer.memory.size) == (storage.ctypes.data, storage.nbytes)
+        with fake_cupy.Device(pointer.memory.device_id):
+            wrap(self, np.ndarray(shape, dtype, storage, pointer.offset, strides))
+
+    @contextlib.contextmanager
+    def from_external(stream):
+        events.append(f"enter {stream} on {fake_cupy.Device().id}")
+        yield
+        events.append("exit")
+
+    def load(*kernel):
+        return lambda *launch: (events.append("launch"), cuda_emulator.load(*kernel)(*launch))
+
+    for name, value in {
+        "UnownedMemory": lambda *fields: SimpleNamespace(
+            **dict(zip(("ptr", "size", "owner", "device_id"), fields, strict=True))
+        ),
+        "MemoryPointer": lambda memory, offset: SimpleNamespace(memory=memory, offset=offset),
+        "Stream": SimpleNamespace(from_external=from_external),
+    }.items():
+        monkeypatch.setattr(fake_cupy.cuda, name, value, raising=False)
+    monkeypatch.setattr(fake_cupy.ndarray, "__init__", over_memory)
+    monkeypatch.setattr("nnparams.random.loading._loaded", {})
+    monkeypatch.setattr("nnparams.random.loading._load_cuda", load)
+    monkeypatch.setattr(torch.cuda, "current_stream", "stream of {}".format)
+
+    view = VIEWS["stepped"](torch.zeros(4, 6, 10, dtype=torch.bfloat16))
+    fill_(view.as_subclass(OnSecondGpu), init.Normal(), rng=2)
+    assert events == ["enter stream of 1 on 1", "launch", "exit"]
+    assert_same_bits(host(view), init.Normal().generate(view.shape, dtype="bfloat16", rng=2))
+
+
+@pytest.mark.gpu
+def test_a_fill_is_ordered_on_a_side_stream():
+    stream = torch.cuda.Stream()
+    fill_(torch.empty(8, device="cuda"), "normal")  # loading a kernel may synchronise
+    with torch.cuda.stream(stream):
+        tensor = torch.empty(1 << 20, device="cuda")
+        torch.cuda._sleep(10**8)
+        tensor.zero_()
+        copy = fill_(tensor, "normal", rng=1).clone()
+    stream.synchronize()
+    assert_same_bits(host(copy), init.Normal().generate(1 << 20, rng=1))
