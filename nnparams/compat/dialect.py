@@ -95,4 +95,4 @@ def not_negative(name: str, value: Any) -> float:
 
 def fan_mode(name: str, value: Any) -> str:
     modes = "fan_in", "fan_out"
-    return value if value in modes else arguments.choice(name, value, modes)
+    return value if isinstance(value, str) and value in modes else arguments.choice(name, value, modes)

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nnparams import init
+from nnparams import Key, init, nn
 from nnparams.compat import chainer, mindspore
 from nnparams.init.fans import Axes
 from tests.compat.test_mindspore import Folded, Ramp
@@ -32,6 +32,22 @@ def test_it_is_an_initializer_object(initializer):
     for twin in pickle.loads(pickle.dumps(initializer)), copy.deepcopy(initializer):
         assert twin == initializer
         assert_same_bits(twin.generate(SHAPE, rng=1), whole)
+
+
+@pytest.mark.parametrize("initializer", [*BUILT_IN, Ramp(), Folded()], ids=repr)
+def test_it_serves_a_layer_and_a_rule(initializer):
+    expected = initializer.generate(SHAPE, rng=Key(1)["weight"])
+    for layer, rules in (
+        (nn.Linear(6, 6, weight_init=initializer), None),
+        (nn.Linear(6, 6), {"w*": initializer}),
+    ):
+        layer.initialize(rules, rng=1)
+        assert_same_bits(layer.weight.data, expected)
+
+
+def test_a_layers_key_comes_before_a_chainer_initializers_own_rng():
+    layer = nn.Linear(6, 6, weight_init=chainer.HeNormal(rng=3), rng=1)
+    assert_same_bits(layer.weight.data, init.HeNormal().generate(SHAPE, rng=Key(1)["weight"]))
 
 
 @pytest.mark.parametrize("initializer", BUILT_IN, ids=repr)
