@@ -63,7 +63,7 @@ def _prepare_once(*placement: Any, **keywords: Any) -> tuple[Initializer, Maker]
 
 
 def construct(
-    kind: type[Initializer],
+    kind: Any,
     shape: tuple[Any, ...],
     dtype: DTypeLike,
     device: str | None,
@@ -71,6 +71,8 @@ def construct(
     requires_grad: bool,
     **keywords: Any,
 ) -> Variable:
+    if requires_grad is not True:
+        requires_grad = arguments.flag("requires_grad", requires_grad)
     device = devices.resolve(device)
     nested = len(shape) == 1 and isinstance(shape[0], (tuple, list))
     sizes = shape[0] if nested else shape

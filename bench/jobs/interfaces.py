@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from nnparams.compat import arrayfire, mindspore
 from nnparams.compat import chainer as our_chainer
+from tests.compat.peers import chainer
 
 from bench import peers
 from bench.job import FILL, OURS, Job, label, ready
@@ -25,8 +26,6 @@ def in_place_by_torch(shape, order):
 
 
 def jobs():
-    from tests.compat.real_chainer import chainer
-
     for shape in (4, 3), (1000, 784):
         drawn, size = peers.on_cpu("normal", shape, "float32"), label(shape)
         yield Job(f"Normal().generate {size}", {OURS: ready(NORMAL.generate, shape), **drawn})
@@ -34,7 +33,9 @@ def jobs():
         yield Job(
             f"mindspore.initializer {size}", {OURS: ready(mindspore.initializer, "normal", shape), **drawn}
         )
-        ours, theirs = (in_place(module.HeNormal(), shape) for module in (our_chainer, chainer.initializers))
+        ours, theirs = (
+            in_place(module.HeNormal(), shape) for module in (our_chainer, chainer().initializers)
+        )
         yield Job(f"chainer.HeNormal() {size}", {OURS: ours, "Chainer": theirs})
 
     generator = np.random.Generator(np.random.SFC64(0))

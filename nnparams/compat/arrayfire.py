@@ -54,12 +54,10 @@ def _overloaded(function: Callable[..., Variable]) -> Callable[..., Variable]:
 def _make(
     kind: type[init.Initializer], dims: ShapeLike, dtype: DTypeLike, calc_grad: bool, **keywords: Any
 ) -> Variable:
-    if not isinstance(calc_grad, (bool, np.bool_)):
-        raise TypeError(f"calc_grad={calc_grad!r} is not a bool; use True or False")
     if isinstance(dtype, str):
         dtype = _TYPES.get(dtype.lower(), dtype)
     try:
-        return construct(kind, (dims,), dtype, None, None, bool(calc_grad), **keywords)
+        return construct(kind, (dims,), dtype, None, None, arguments.flag("calc_grad", calc_grad), **keywords)
     except (TypeError, ValueError) as error:
         raise type(error)(_OUR_KEYWORD.sub(lambda found: _SPELLINGS[found[1]], str(error))) from None
 

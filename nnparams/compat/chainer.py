@@ -119,14 +119,14 @@ class LeCunNormal(_Random):
     """Normal with variance `scale² / fan_in`."""
 
     def _translate(self) -> init.Initializer:
-        return dialect.gained(init.LecunNormal, "scale", dialect.not_negative("scale", self.scale))
+        return dialect.gained(init.LecunNormal, "scale", arguments.non_negative("scale", self.scale))
 
 
 class GlorotNormal(_Random):
     """Normal with variance `2 scale² / (fan_in + fan_out)`."""
 
     def _translate(self) -> init.Initializer:
-        return dialect.gained(init.GlorotNormal, "scale", dialect.not_negative("scale", self.scale))
+        return dialect.gained(init.GlorotNormal, "scale", arguments.non_negative("scale", self.scale))
 
 
 class HeNormal(_Random):
@@ -141,7 +141,7 @@ class HeNormal(_Random):
 
     def _translate(self) -> init.Initializer:
         mode = dialect.fan_mode("fan_option", self.fan_option)
-        return dialect.gained(init.HeNormal, "scale", dialect.not_negative("scale", self.scale), mode=mode)
+        return dialect.gained(init.HeNormal, "scale", arguments.non_negative("scale", self.scale), mode=mode)
 
 
 class LeCunUniform(_Random):

@@ -72,7 +72,7 @@ def centred_uniform(name: str, bound: Any) -> init.Initializer:
 
 
 def centred_normal(kind: Kind, name: str, std: Any) -> init.Initializer:
-    size = not_negative(name, std)
+    size = arguments.non_negative(name, std)
     return shared(kind, std=size) if size else shared(init.Zeros)
 
 
@@ -84,13 +84,6 @@ def gained(kind: Kind, name: str, gain: Any, **keywords: Any) -> init.Initialize
 
 def repeated(value: Any) -> init.Initializer:
     return shared(init.Constant, value=value) if isinstance(value, (int, float)) else init.Constant(value)
-
-
-def not_negative(name: str, value: Any) -> float:
-    number = arguments.real(name, value)
-    if number < 0:
-        raise ValueError(f"{name}={value!r} is negative, but it scales a standard deviation; pass 0 or more")
-    return number
 
 
 def fan_mode(name: str, value: Any) -> str:

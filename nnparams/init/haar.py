@@ -113,8 +113,8 @@ def _apply_panel(xp: Any, matrices: Array, height: int, gain: float) -> None:
 
     xp.matmul(signs[..., None] * _transposed(head) @ minus_t, vectors, out=panel)
     _diagonal(xp, panel[..., :height])[...] += signs
-    if below.shape[1]:
-        weights = below[..., height:] @ _transposed(vectors[..., height:]) @ minus_t
-        below[..., :height] = 0
-        update = xp.empty_like(below)
-        below += xp.matmul(weights, vectors, out=update)
+    for start in range(0, below.shape[1], 2 * height):  # a band at a time, to bound the temporary
+        band = below[:, start : start + 2 * height]
+        weights = band[..., height:] @ _transposed(vectors[..., height:]) @ minus_t
+        band[..., :height] = 0
+        band += xp.matmul(weights, vectors, out=xp.empty_like(band))

@@ -131,6 +131,7 @@ def test_constants_and_identity_match_numpy():
         (lambda: uniform(-1, 1), ValueError, r"shape=\(-1, 1\) has a negative size"),
         (lambda: normal(2.5, 3), TypeError, "size 2.5, which is not an integer"),
         (lambda: [normal((2, 3)), normal((2.0, 3))], TypeError, "size 2.0"),
+        (lambda: normal(3, requires_grad="no"), TypeError, "requires_grad='no'"),
         (lambda: normal(True), TypeError, "size True"),
         (lambda: normal(3, std=0), ValueError, "std=0 must be above 0"),
         (lambda: normal(3, std=-1), ValueError, "std=-1 must be above 0"),
