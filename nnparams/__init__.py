@@ -1,7 +1,8 @@
 """Fast, trainable neural-network parameters with the same bits on any device or shard."""
 
-from nnparams import init
+from nnparams import init, nn, optim
 from nnparams.autodiff import Variable, input, no_grad, parameter
+from nnparams.checkpoint import load, save
 from nnparams.constructors import (
     constant,
     delta_orthogonal,
@@ -23,6 +24,7 @@ from nnparams.constructors import (
     zeros,
 )
 from nnparams.devices import default_device
+from nnparams.diagnostics import lsuv, probe
 from nnparams.init.fans import fans
 from nnparams.init.gains import gain
 from nnparams.random import Generator, Key, seed
@@ -60,12 +62,18 @@ __all__ = [
     "lecunUniform",
     "lecun_normal",
     "lecun_uniform",
+    "load",
+    "lsuv",
+    "nn",
     "noGrad",
     "no_grad",
     "normal",
     "ones",
+    "optim",
     "orthogonal",
     "parameter",
+    "probe",
+    "save",
     "seed",
     "sparse",
     "truncated_normal",

@@ -253,6 +253,11 @@ def new_parameter(array: Array, requires_grad: bool, initializer: Any) -> Variab
     return variable
 
 
+def gradients_of(result: Variable, grad: Any = None) -> dict[Variable, Array]:
+    """What `result.backward(grad)` would add to each leaf's `.grad`, which is left alone."""
+    return tape.propagate(last_step(result) or result, result._seed(grad, False), None)
+
+
 def is_frozen(variable: Variable) -> bool:
     """Whether the user asked for no gradient, as opposed to an operation not needing one."""
     return not (variable._requires_grad or variable._is_result)

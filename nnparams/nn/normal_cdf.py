@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.autodiff import operation
+from nnparams.autodiff.operation import operation
 from nnparams.devices import Array
 
 # For a ≥ 0, (1 − Φ(a)) exp(a²/2) is close to a short polynomial in t = 1 / (a + _POLE).

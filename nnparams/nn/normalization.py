@@ -176,7 +176,7 @@ class BatchNorm(Layer):
         self.running_var += share * (variance - self.running_var.data)
 
     def forward(self, x: Any) -> Any:
-        x = like(x, self.running_mean if self.weight is None else self.weight)
+        x = as_value(x) if self.weight is None else like(x, self.weight)
         if x.shape[1:2] != (self.num_features,):
             raise InputError(
                 f"the input has shape {x.shape}, but the statistics have shape {self.running_mean.shape}; "

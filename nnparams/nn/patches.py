@@ -9,8 +9,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nnparams import devices
 from nnparams.autodiff import operation
 from nnparams.autodiff.arrays import zeros
@@ -68,7 +66,7 @@ def _unfold_forward(x: Array, window: Window, fill: float) -> Array:
             canvas.fill(fill)
         images[...] = x
     else:
-        canvas = np.ascontiguousarray(x.transpose(1, 2, 3, 0))
+        canvas = devices.array_module(x).ascontiguousarray(x.transpose(1, 2, 3, 0))
     view = _sliding(canvas, x.shape, window)
     channels, height, width, rows, columns, batch = view.shape
     return view.copy().reshape(channels, height * width, rows * columns * batch)
@@ -90,7 +88,9 @@ def _fold_forward(patches: Array, shape: Shape, window: Window) -> Array:
 _unfold: Callable[..., Any] = operation(
     "unfold", _unfold_forward, lambda g, z, x, window, _: _fold(g, x.shape, window), reads_values=False
 )
-_fold = operation("fold", _fold_forward, lambda g, z, x, _, window: _unfold(g, window, 0), reads_values=False)
+_fold: Callable[..., Any] = operation(
+    "fold", _fold_forward, lambda g, z, x, _, window: _unfold(g, window, 0), reads_values=False
+)
 
 
 def map_patches(x: Any, window: Window, fill: float, function: Callable[[Any], Any]) -> Any:

@@ -1,0 +1,185 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+from nnparams import Key, glorot_uniform, he_normal, init, input, nn, normal, parameter, zeros
+from tests.nn.cases import assert_same_state, sample
+from tests.support import assert_same_bits, run_python
+
+
+class Tree(nn.Module):
+    def __init__(self):
+        self.embed = nn.Embedding(6, 4, padding_idx=0)
+        self.blocks = [nn.Linear(4, 4), {"norm": nn.BatchNorm(4), "drop": (nn.Dropout(),)}]
+        self.head = nn.Linear(4, 6, bias=False)
+        self.head.weight = self.embed.weight
+        self.w = glorot_uniform(4, 4)
+        self.frozen = normal(4, requires_grad=False)
+        self.constant, self.cached = input(np.ones(2)), self.w * 2
+        self.blocks[0].parent = self
+        self.register_buffer("count", np.zeros(1))
+
+
+NAMES = [
+    "w",
+    "frozen",
+    "embed.weight",
+    "blocks.0.weight",
+    "blocks.0.bias",
+    "blocks.1.norm.weight",
+    "blocks.1.norm.bias",
+]
+
+
+def test_parameters_are_found_once_through_any_container():
+    model = Tree()
+    assert [name for name, _ in model.named_parameters()] == NAMES
+    assert {"head.weight", "count", "blocks.1.norm.running_var"} < model.state_dict().keys()
+    assert "blocks.0: Linear(4, 4)" in repr(model)
+
+
+def test_the_mode_reaches_every_child():
+    model = Tree().eval()
+    assert not model.blocks[1]["drop"][0].training
+    assert all(module.training for module in model.train().modules())
+
+
+def test_a_buffer_stays_one_when_assigned():
+    model = Tree()
+    model.count = model.w.sum().reshape(1)
+    assert not model.count.requires_grad and "count" in dict(model.named_buffers())
+
+
+def test_moving_keeps_each_variable_and_its_values(cuda):
+    model = Tree()
+    model.w.sum().backward()
+    parameters, state = model.parameters(), model.state_dict()
+    model.to(cuda)
+    assert all(a is b and a.device == cuda for a, b in zip(parameters, model.parameters(), strict=True))
+    assert model.count.device == input(model.w.grad).device == cuda
+    assert_same_state(model.state_dict(), state)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_keeps_its_ties_and_recipes(clone):
+    model = Tree()
+    twin = clone(model)
+    assert twin.head.weight is twin.embed.weight is not model.embed.weight
+    assert twin.initialize(rng=0) == model.initialize(rng=0)
+
+
+def test_a_state_dict_is_a_snapshot():
+    model = Tree()
+    state = model.state_dict()
+    model.initialize()
+    assert (state["w"] != model.w.data).all()
+    model.load_state_dict(state)
+    assert_same_state(model.state_dict(), state)
+
+
+def test_a_bad_state_names_every_fault_and_changes_nothing():
+    model, state = Tree(), Tree().state_dict()
+    before = model.state_dict()
+    del state["frozen"]
+    state |= {"w": np.zeros(4), "extra": np.zeros(1), "head.weight": np.ones((6, 4))}
+    state["blocks.0.bias"] = np.full(4, 1e300)
+    with pytest.raises(ValueError, match=r"w has shape \(4,\).*too large.*ties them.*missing: frozen.*extra"):
+        model.load_state_dict(state)
+    assert_same_state(model.state_dict(), before)
+    assert nn.Linear(1, 1).load_state_dict({"bias": [1.0], "x": 0}, strict=False) == (["weight"], ["x"])
+
+
+def test_sequential_indexes_slices_and_takes_functions():
+    model = nn.Sequential([nn.Linear(2, 3), np.tanh, nn.Linear(3, 1)])
+    assert len(model) == 3 and list(model)[1] is np.tanh
+    assert_same_bits(model[2:](model[:2](sample(4, 2))).data, model(sample(4, 2)).data)
+    model[-1] = nn.Linear(3, 5)
+    assert model[2:].state_dict()["2.bias"].shape == (5,)
+
+
+def test_each_parameter_is_drawn_from_the_key_of_its_name():
+    model = Tree()
+    parameters = model.parameters()
+    plan = model.initialize(rng=7)
+    assert list(plan) == NAMES and "GlorotUniform()" in str(plan)
+    assert all(a is b for a, b in zip(parameters, model.parameters(), strict=True))
+    assert_same_bits(model.w.data, glorot_uniform(4, 4, rng=Key(7)["w"]).data)
+    assert_same_bits(model.embed.weight.data[1:], normal(6, 4, rng=Key(7)["embed.weight"]).data[1:])
+    assert not model.embed.weight.data[0].any() and not model.frozen.requires_grad
+
+
+def test_a_seeded_layer_equals_an_initialized_one():
+    layer = nn.Conv2d(2, 4, 3, weight_init="He Normal", bias_init=0.5)
+    layer.initialize(rng=3)
+    assert_same_state(
+        layer.state_dict(), nn.Conv2d(2, 4, 3, weight_init=he_normal, bias_init=0.5, rng=3).state_dict()
+    )
+
+
+def test_rules_of_every_kind():
+    model = Tree()
+    kept = model.frozen.data.copy()
+    rules = {"frozen": init.KEEP, "head.weight": 2, (nn.Linear, "*.weight"): "orthogonal", "*.bias": 3}
+    plan = model.initialize(rules, rng=0)
+    assert_same_bits(model.frozen.data, kept)
+    assert (model.embed.weight.data[1:] == 2).all() and (model.blocks[0].bias.data == 3).all()
+    assert plan["blocks.0.weight"].initializer == init.Orthogonal(layout="oi")
+    model.initialize(lambda name, layer, shape: 5 if layer is model and len(shape) == 2 else None, rng=0)
+    assert (model.w.data == 5).all() and not model.blocks[1]["norm"].bias.data.any()
+
+
+def test_a_stage_with_a_prefix_equals_its_part_of_the_whole():
+    whole, stage = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, 4)), nn.Linear(3, 4)
+    rules = {"0.weight": 1, "1.weight": "he_normal"}
+    whole.initialize(rules, rng=0)
+    stage.initialize(rules, rng=0, prefix="1")
+    assert_same_state(stage.state_dict(), whole[1].state_dict())
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"*.wieght": 0}, "no parameter"),
+        ({"*.weight": "normal"}, "norm's gain"),
+        ({"*.bias": "he_normal"}, "fans"),
+    ],
+)
+def test_a_bad_plan_changes_nothing(rules, message):
+    model = Tree()
+    before = model.state_dict()
+    with pytest.raises(ValueError, match=message):
+        model.initialize(rules, rng=0)
+    assert_same_state(model.state_dict(), before)
+
+
+def test_whose_default_a_replaced_parameter_takes():
+    layer = nn.Linear(2, 2)
+    layer.weight, layer.bias = parameter(np.ones((2, 2))), zeros(2)
+    plan = layer.initialize(rng=0)
+    assert isinstance(plan["weight"].initializer, init.Uniform) and plan["bias"].initializer == init.Zeros()
+    layer.extra = parameter(np.ones(2))
+    with pytest.raises(ValueError, match="no initializer is known for extra"):
+        layer.initialize(rng=0)
+
+
+@pytest.mark.parametrize(
+    ("make", "fans"),
+    [
+        (lambda **options: nn.Conv2d(4, 4, 3, groups=4, **options), (9, 9)),
+        (lambda **options: nn.Embedding(1000, 8, **options), (8, 8)),
+    ],
+)
+def test_layers_know_their_own_fans(make, fans):
+    weight = make(weight_init="glorot_uniform", rng=0).weight
+    assert_same_bits(weight.data, glorot_uniform(weight.shape, fans=fans, rng=Key(0)["weight"]).data)
+
+
+def test_the_framework_needs_no_heavy_import():
+    code = """
+        import sys, nnparams
+        nnparams.nn.Linear, nnparams.optim.Adam, nnparams.save, nnparams.load, nnparams.probe, nnparams.lsuv
+        print(sys.modules.keys() & {"safetensors", "matplotlib", "numba", "ml_dtypes"})
+    """
+    assert run_python(code) == "set()"

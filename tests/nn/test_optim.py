@@ -1,0 +1,179 @@
+import copy
+import gc
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from nnparams import devices, nn, ones, optim, parameter, zeros
+from tests.nn.cases import close, sample
+from tests.support import assert_same_bits
+
+SETTINGS = [
+    ("SGD", {}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"lr": 0.1, "momentum": 0.9, "nesterov": True}),
+    ("Adam", {}),
+    ("Adam", {"lr": 0.1, "betas": (0.5, 0.9), "eps": 0.1, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "weight_decay": 0.1}),
+]
+
+
+def step_both(name, settings, device, change=None):
+    """Small, large and strided parameters, of which one gets a gradient only now and then."""
+    arrays = [sample(3), sample(), sample(2, 5).T, sample(150, 151), sample(70, 80).T, sample(0, 2)]
+    ours = [parameter(devices.to_device(np.array(array), device)) for array in arrays]
+    theirs = [torch.tensor(array, requires_grad=True) for array in arrays]
+    optimizer, twin = getattr(optim, name)(ours, **settings), getattr(torch.optim, name)(theirs, **settings)
+    for step in range(18):
+        for a, b in list(zip(ours, theirs, strict=True))[step % 3 == 2 :]:
+            gradient = np.array(sample(*a.shape, seed=step))
+            a.grad, b.grad = devices.to_device(gradient, device), torch.tensor(gradient)
+        if change and step == 5:
+            twin.param_groups[0].update(change)
+            for setting, value in change.items():
+                setattr(optimizer, setting, value)
+        optimizer.step()
+        twin.step()
+        close(ours[3].grad, sample(150, 151, seed=step), 0)
+        optimizer.zero_grad()
+        twin.zero_grad()
+    for a, b in zip(ours, theirs, strict=True):
+        close(a.data, b)
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_steps_are_pytorchs(name, settings):
+    step_both(name, settings, "cpu")
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_steps_are_pytorchs_on_a_gpu(name, settings, cuda):
+    step_both(name, settings, cuda)
+
+
+def test_settings_can_be_scheduled():
+    step_both("Adam", {}, "cpu", change={"lr": 0.1, "betas": (0.5, 0.8)})
+
+
+def descend(optimizer, steps, gradient=1):
+    for _ in range(steps):
+        for weight in optimizer.parameters:
+            with devices.activate(weight.device):
+                weight.grad = weight.xp.full(weight.shape, gradient, weight.dtype)
+        optimizer.step()
+
+
+def test_tied_parameters_step_once_and_frozen_ones_never():
+    tied, frozen = zeros(1), zeros(1, requires_grad=False)
+    descend(optim.SGD([tied, frozen, tied], lr=1), 1)
+    assert (tied.item(), frozen.item()) == (-1, 0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_steps_below_half_precision_add_up(dtype):
+    weight = ones(2, dtype=dtype)
+    optimizer = optim.Adam([weight], lr=1e-4)
+    descend(optimizer, 1000, gradient=1e-4)
+    assert {array.dtype.name for array in optimizer.state[weight].arrays.values()} == {"float32"}
+    close(weight.data, [0.9, 0.9], 3e-3)
+    weight[0] = 5
+    descend(optimizer, 1)
+    close(weight.data, [5, 0.9], 3e-3)
+
+
+def test_the_state_follows_a_model_that_moves(cuda):
+    models = [nn.Linear(70, 70, rng=0) for _ in range(2)]
+    for model, device in zip(models, ("cpu", cuda), strict=True):
+        optimizer = optim.Adam(model.parameters())
+        descend(optimizer, 2)
+        model.to(device)
+        descend(optimizer, 2, gradient=-3)
+    for a, b in zip(*(model.parameters() for model in models), strict=True):
+        close(a.data, b.data, 1e-6)
+
+
+def test_a_copy_goes_on_alike():
+    optimizer = optim.Adam([zeros(2), zeros(3)])
+    descend(optimizer, 2)
+    twin = copy.deepcopy(optimizer)
+    for each in (optimizer, twin):
+        descend(each, 2, gradient=-3)
+    assert_same_bits(*(each.state[each.parameters[0]].arrays["square_sum"] for each in (optimizer, twin)))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [SETTINGS[2], ("Adam", {"betas": (0.9, 0.9)}), ("RMSProp", {"alpha": 0.9})]
+)
+def test_idle_moments_never_become_subnormal(name, settings):
+    optimizer = getattr(optim, name)([zeros(2)], **settings)
+    descend(optimizer, 1)
+    with np.errstate(under="raise"):
+        descend(optimizer, 1200, gradient=0)
+    (state,) = optimizer.state.values()
+    assert all(abs(array).max() < 1e-29 for array in state.arrays.values())
+
+
+def test_a_backward_pass_after_a_step_raises():
+    weight = ones(2)
+    loss = (weight * weight).sum()
+    descend(optim.SGD([weight, ones(1)]), 1)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("limit", [0.5, 100])
+def test_clipping_is_pytorchs(limit, cuda):
+    ours, theirs = [zeros(1)], []
+    for shape in [(3,), (4, 2)]:
+        ours.append(zeros(shape, dtype="float64", device=cuda))
+        theirs.append(torch.zeros(shape, dtype=torch.float64))
+        ours[-1].grad, theirs[-1].grad = devices.to_device(sample(*shape), cuda), torch.tensor(sample(*shape))
+    close(optim.clip_grad_norm(ours, limit), torch.nn.utils.clip_grad_norm_(theirs, limit))
+    close(ours[2].grad, theirs[1].grad)
+
+
+def test_clipping_survives_squares_that_overflow():
+    weight = zeros(2)
+    weight.grad = np.float32([3e30, 4e30])
+    assert optim.clip_grad_norm(weight, 5) == pytest.approx(5e30)
+    close(weight.grad, [3, 4], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: optim.SGD([]), "empty"),
+        (lambda: optim.SGD(nn.Linear(1, 1)), r"model.parameters\(\)"),
+        (lambda: optim.SGD([np.zeros(2)]), "ndarray"),
+        (lambda: optim.SGD([zeros(2) * 2]), "computed"),
+        (lambda: optim.SGD([zeros(2)], lr=-1), "lr=-1"),
+        (lambda: optim.SGD([zeros(2)], nesterov=True), "momentum"),
+        (lambda: optim.Adam([zeros(2)], betas=(0.9, 1)), "betas"),
+        (lambda: setattr(optim.Adam([zeros(2)]), "lr", "1e-3"), "lr='1e-3'"),
+        (lambda: optim.clip_grad_norm([zeros(2)], -1), "max_norm=-1"),
+    ],
+)
+def test_bad_settings_are_explained(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
+
+
+def test_memory_stays_flat_over_ten_thousand_steps():
+    model = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Dropout(), nn.Linear(4, 2))
+    optimizer, x = optim.Adam(model.parameters()), sample(4, 2)
+    blocks = []
+    gc.disable()  # a graph must go by itself, and not wait for the collector
+    try:
+        for steps in (500, 10_000):
+            for _ in range(steps):
+                optimizer.zero_grad()
+                nn.cross_entropy(model(x), [0, 1, 1, 0]).backward()
+                optimizer.step()
+            blocks.append(sys.getallocatedblocks())
+    finally:
+        gc.enable()
+    assert blocks[1] - blocks[0] < 500
