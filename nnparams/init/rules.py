@@ -68,7 +68,7 @@ def _describe(selector: Any) -> str:
 
 def _matcher(rules: Rules) -> Callable[[Slot], Iterable[_Match]]:
     """A function that gives a parameter's matches, the winner first."""
-    if callable(rules):
+    if callable(rules) and not isinstance(rules, Initializer):
         return lambda slot: (
             _Match(use, _resolved(spec), rules)
             for use in slot.uses

@@ -7,6 +7,6 @@ def check_seeded(rng: RngLike) -> None:
     source = global_generator if rng is None else rng
     if isinstance(source, Generator) and not source.state["seeded"]:
         raise ValueError(
-            f"rng={rng!r} is unseeded, so the ranks would make parts of different arrays; "
+            f"rng={rng!r} is unseeded, so the ranks would disagree; "
             "pass the same integer or Key on every rank, or call nnparams.seed(n) on each"
         )

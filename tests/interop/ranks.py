@@ -98,8 +98,17 @@ def check_backward_notices(mesh):
         loss.backward()
 
 
+def check_buffers(mesh):
+    layer, table = nn.Identity(), torch.arange(10.0).view(5, 2)
+    layer.register_buffer("table", torch.empty_like(empty((5, 2), mesh, [Shard(0)]), device="meta"))
+    initialize(layer, device="cpu", buffers={"table": table})
+    assert torch.equal(layer.table.full_tensor(), table)
+
+
 def check_ddp():
     model, plain = nn.parallel.DistributedDataParallel(Model()), Model()
+    with pytest.raises(ValueError, match="unseeded"):
+        initialize(model, rng=nnparams.Generator())
     for each in (model, plain):
         initialize(each, RULES, rng=4)
     assert_same_state(model.module.state_dict(), plain.state_dict())
@@ -140,6 +149,7 @@ def main(rank, size, store):
     check_generators(line)
     check_refusals(line)
     check_backward_notices(line)
+    check_buffers(line)
     check_ddp()
     for device in ("meta", "cpu"):
         check_model(device, line)
@@ -150,4 +160,3 @@ def main(rank, size, store):
         check_model("meta", square["data"], square["tensor"])
     dist.barrier()
     dist.destroy_process_group()
-    print("passed")

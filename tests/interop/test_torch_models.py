@@ -8,6 +8,7 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import nnparams
+import nnparams.nn
 from nnparams import Key, init
 from nnparams.interop.torch import initialize
 from tests.interop.helpers import assert_same_state, host
@@ -52,6 +53,34 @@ def test_each_parameter_is_drawn_from_the_key_of_its_name():
     assert not torch.equal(model.layers[0].weight, model.layers[2].weight)
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        None,
+        {"[012].weight": "glorot_normal", "*.bias": "uniform"},
+        {"[012].weight": init.HeUniform(mode="fan_out")},
+    ],
+)
+def test_equal_names_give_the_weights_of_our_own_layers(rules):
+    ours, theirs = (
+        library.Sequential(
+            library.Embedding(9, 4, padding_idx=-1),
+            library.Linear(4, 9),
+            library.Conv2d(4, 6, (3, 2), groups=2),
+            library.LayerNorm((2, 3)),
+            library.PReLU(3, 0.1),
+            batch_norm(6),
+            library.Linear(4, 9),
+        )
+        for library, batch_norm in [(nnparams.nn, nnparams.nn.BatchNorm), (nn, nn.BatchNorm2d)]
+    )
+    for model in (ours, theirs):
+        model[6].weight = model[0].weight
+    assert repr(ours.initialize(rules, rng=7)) == repr(initialize(theirs, rules, rng=7))
+    for name, parameter in ours.named_parameters():
+        assert_same_bits(host(theirs.get_parameter(name)), parameter.numpy())
+
+
 def test_a_rule_may_be_a_function_or_give_a_tensor():
     model, row = language_model(), torch.arange(6.0, requires_grad=True)
 
@@ -63,14 +92,14 @@ def test_a_rule_may_be_a_function_or_give_a_tensor():
 
 
 @pytest.mark.parametrize(
-    "device", ["cpu", "CPU", torch.device("cpu"), pytest.param("cuda", marks=pytest.mark.gpu)]
+    "device", ["cpu", "CPU", torch.device("cpu", 0), pytest.param("cuda", marks=pytest.mark.gpu)]
 )
 def test_a_meta_model_becomes_the_real_one(device):
     model = language_model("meta")
     model.layers[0].bias.requires_grad_(False).no_decay = True
     before = list(model.parameters())
     state = initialized(model, device=device)
-    assert {tensor.device.type for tensor in state.values()} == {str(device).lower()}
+    assert {tensor.device.type for tensor in state.values()} == {"cuda" if device == "cuda" else "cpu"}
     assert_same_state({name: tensor.cpu() for name, tensor in state.items()}, initialized(language_model()))
     assert model.head.weight is model.embed.weight
     assert all(
@@ -78,6 +107,15 @@ def test_a_meta_model_becomes_the_real_one(device):
     )
     assert model.layers[0].bias.no_decay and not model.layers[0].bias.requires_grad
     assert model.head.weight.requires_grad and model.head.weight.is_leaf
+
+
+@pytest.mark.gpu
+def test_what_is_kept_moves_to_the_device():
+    layer = with_buffers("cpu")
+    bias = layer.bias.detach().clone()
+    initialize(layer, {"bias": init.KEEP}, device="cuda")
+    assert all(tensor.is_cuda for tensor in [*layer.parameters(), *layer.buffers()])
+    assert torch.equal(layer.bias.cpu(), bias) and not layer.positions.any()
 
 
 def test_new_memory_is_ordinary_and_keeps_its_format():
@@ -188,6 +226,7 @@ def test_buffers_take_the_given_values_only_on_meta():
             ValueError,
             "bias is on the meta device, so it has no values to KEEP",
         ),
+        ({"rules": init.HeNormal()}, TypeError, "is not a dict or a function"),
         ({"buffers": None}, ValueError, "meta buffers scale, positions;"),
         ({"buffers": ["scale"]}, TypeError, "does not map globs"),
         ({"buffers": {"*": 0, "mask": 0}}, ValueError, "no buffer takes its value from 'mask'"),
@@ -207,6 +246,15 @@ def test_an_error_leaves_a_meta_model_on_meta(options, error, message):
     with pytest.raises(error, match=message):
         initialize(layer, **{"device": "cpu", "buffers": {"*": 0}} | options)
     assert all(tensor.is_meta for tensor in [*layer.parameters(), *layer.buffers()])
+
+
+def test_a_meta_buffer_may_be_shared_or_a_view():
+    layer = with_buffers()
+    layer.register_buffer("same", layer.scale)
+    layer.register_buffer("row", layer.scale[0])
+    initialize(layer, device="cpu", buffers={"row": 2, "same": 3, "*": 0})
+    assert layer.same is layer.scale
+    assert (layer.scale == 3).all() and (layer.row == 2).all()
 
 
 def test_a_swap_that_fails_is_undone():

@@ -6,7 +6,7 @@ import torch
 from torch.distributed.tensor.placement_types import Replicate, Shard, _StridedShard
 
 from nnparams.interop.torch.shards import window_of
-from tests.support import output_of, start_python
+from tests.support import start_python
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 4])
@@ -19,7 +19,9 @@ def test_ranks_gather_to_the_one_process_result(size, tmp_path):
         for rank in range(size)
     ]
     try:
-        assert [output_of(rank).split()[-1] for rank in ranks] == ["passed"] * size
+        # One rank's failure brings down the rest, so the cause may be in any of their logs.
+        logs = [rank.communicate(timeout=240)[1] for rank in ranks]
+        assert [rank.returncode for rank in ranks] == [0] * size, "\n".join(logs)
     finally:
         for rank in ranks:
             rank.kill()

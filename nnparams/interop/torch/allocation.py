@@ -1,4 +1,4 @@
-"""Giving a model's tensors new memory, while each stays the same Python object."""
+"""Giving a model's parameters new memory, while each stays the same Python object."""
 
 import contextlib
 import ctypes
@@ -18,6 +18,8 @@ _HUGE_PAGE = 1 << 21
 def resolve(device: Any) -> torch.device:
     """The CPU or one CUDA device, from a name, an index or a `torch.device`."""
     name = f"cuda:{device}" if isinstance(device, numbers.Integral) else str(device).strip().lower()
+    if name.partition(":")[0] == devices.CPU:  # torch allows it an index, which tensors then drop
+        return torch.device(devices.CPU)
     if name.startswith("cuda") and not torch.cuda.is_available():
         raise RuntimeError(f"device={device!r} is not there; install a CUDA build of torch, or use 'cpu'")
     return torch.device(devices.resolve(f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name))
@@ -28,7 +30,7 @@ def replacement(name: str, tensor: torch.Tensor, device: torch.device) -> torch.
     fresh = torch.empty_like(tensor, device=device).requires_grad_(tensor.requires_grad)
     fresh.__class__ = type(tensor)
     vars(fresh).update(vars(tensor))
-    if device.type == "cpu" and hasattr(mmap, "MADV_HUGEPAGE"):
+    if device.type == devices.CPU and hasattr(mmap, "MADV_HUGEPAGE"):
         _ask_for_huge_pages(shards.part_of(name, fresh).local)
     return fresh
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from nnparams import devices, dtypes
-from nnparams.interop.torch import layers
+from nnparams.interop.torch import layers, shards
 from nnparams.interop.torch.inventory import Entry
 
 
@@ -39,6 +39,18 @@ def starting_values(buffers: list[Entry], given: Mapping[str, Any], prefix: str)
             f"no buffer takes its value from {', '.join(map(repr, idle))} in buffers; correct or remove it"
         )
     return values
+
+
+def on_device(entry: Entry, value: torch.Tensor | None, device: torch.device) -> torch.Tensor:
+    """A new buffer that holds this rank's part of `value`, or else the old one's values."""
+    (buffer,) = entry.tensors
+    if value is None:
+        return buffer.to(device)
+    fresh = torch.empty_like(buffer, device=device)
+    local, window = shards.part_of(entry.name, fresh)
+    if local.numel():
+        local.copy_(value if window is None else value[window])
+    return fresh
 
 
 def _as_tensor(name: str, value: Any) -> torch.Tensor:

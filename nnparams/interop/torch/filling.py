@@ -9,7 +9,7 @@ from nnparams import init
 from nnparams.init.registry import InitializerLike
 from nnparams.interop import seeds
 from nnparams.interop.torch import memory, shards
-from nnparams.random import Key, RngLike
+from nnparams.random.keys import RngLike, draw
 
 
 def fill_(tensor: torch.Tensor, initializer: InitializerLike, *, rng: RngLike = None) -> torch.Tensor:
@@ -34,11 +34,11 @@ def fill_(tensor: torch.Tensor, initializer: InitializerLike, *, rng: RngLike = 
         whole = tuple(tensor.shape)
         if initializer.random:
             seeds.check_seeded(rng)
-        if not array.size:  # a rank that holds nothing must refuse, and draw, in step with the rest
-            initializer.check(whole, array.dtype)
-            Key(rng if initializer.random else 0)
-            return tensor
-    if local.is_cuda and array.size:
+    if not array.size:  # a rank that holds nothing must still refuse, and draw, in step with the rest
+        initializer.check(tensor.shape, array.dtype)
+        if initializer.random:
+            draw(rng)
+    elif local.is_cuda:
         with memory.current_stream(array):
             initializer.fill_window(array, whole, window, rng=rng)
     else:

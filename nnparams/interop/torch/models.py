@@ -13,7 +13,7 @@ from nnparams.init.rules import Rules, Slot, Use, make_plan
 from nnparams.interop import seeds
 from nnparams.interop.torch import allocation, inventory, layers, memory, shards
 from nnparams.interop.torch.aliases import Aliases, tied
-from nnparams.interop.torch.buffers import starting_values
+from nnparams.interop.torch.buffers import on_device, starting_values
 from nnparams.interop.torch.filling import fill_, translated
 from nnparams.interop.torch.inventory import Entry
 from nnparams.random import Key, RngLike
@@ -56,35 +56,38 @@ def initialize(
     drawn = {name: step.initializer for name, step in plan.items() if step.initializer is not init.KEEP}
     values = starting_values(buffer_entries, {} if buffers is None else buffers, prefix)
 
-    tensors = [(entry.name, tensor) for entry in parameters + buffer_entries for tensor in entry.tensors]
+    tensors = [(entry.name, tensor) for entry in parameters for tensor in entry.tensors]
     moving = [(name, tensor) for name, tensor in tensors if _moves(name, tensor, target)]
     allocation.check_separate(moving)
     fresh = {id(tensor): allocation.replacement(name, tensor, target) for name, tensor in moving}
     for name, tensor in tensors:
         if name in drawn:
             _check_fillable(name, fresh.get(id(tensor), tensor))
-            if drawn[name].random and shards.is_sharded(tensor):
-                seeds.check_seeded(rng)
-        elif tensor.is_meta and name not in values:
-            raise ValueError(
-                f"{name} is on the meta device, so it has no values to KEEP; give it an initializer"
-            )
+        elif tensor.is_meta:
+            raise ValueError(f"{name} is on the meta device, so it has no values to KEEP; initialize it")
+    new_buffers = [
+        (entry, on_device(entry, values.get(entry.name), target))
+        for entry in buffer_entries
+        if _moves(entry.name, entry.tensors[0], target)
+    ]
+    if _spans_ranks(model) and any(initializer.random for initializer in drawn.values()):
+        seeds.check_seeded(rng)
+    root = Key(rng)
+    keys = {name: root[name] for name in drawn}
 
-    key = Key(rng)
     for name, tensor in reversed(tensors):  # where two tensors share memory, the first name wins
         out = fresh.get(id(tensor), tensor)
         if name in drawn:
-            fill_(out, drawn[name], rng=key[name])
+            fill_(out, drawn[name], rng=keys[name])
             for role in roles[name]:
                 _zero_row(name, out, role.padding_row)
         elif out is not tensor:
-            local, window = shards.part_of(name, out)
-            if local.numel():
-                local.copy_(
-                    values[name][window or ...] if name in values else shards.part_of(name, tensor).local
-                )
+            out.copy_(tensor)
     if moving:
         allocation.install(model, [(name, tensor, fresh[id(tensor)]) for name, tensor in moving])
+    for entry, buffer in new_buffers:
+        for place in entry.places:
+            place.layer._buffers[place.attribute] = buffer
     return plan
 
 
@@ -101,7 +104,7 @@ def _slot(entry: Entry, roles: list[layers.Role]) -> Slot:
 
 
 def _translated(rules: Rules) -> Rules:
-    if callable(rules):
+    if callable(rules) and not isinstance(rules, init.Initializer):
         return functools.wraps(rules)(lambda *parameter: translated(rules(*parameter)))
     if isinstance(rules, Mapping):
         return {selector: translated(spec) for selector, spec in rules.items()}
@@ -112,6 +115,11 @@ def _moves(name: str, tensor: torch.Tensor, target: torch.device | None) -> bool
     if target is None and tensor.is_meta:
         raise ValueError(f"{name} is on the meta device, and has no memory; pass device='cpu' or 'cuda'")
     return target not in (None, tensor.device)
+
+
+def _spans_ranks(model: nn.Module) -> bool:
+    is_replicated = any(isinstance(layer, nn.parallel.DistributedDataParallel) for layer in model.modules())
+    return is_replicated or any(map(shards.is_dtensor, model.parameters()))
 
 
 def _check_fillable(name: str, tensor: torch.Tensor) -> None:

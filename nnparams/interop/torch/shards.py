@@ -17,7 +17,7 @@ class Part(NamedTuple):
     window: Window | None
 
 
-def is_sharded(tensor: torch.Tensor) -> bool:
+def is_dtensor(tensor: torch.Tensor) -> bool:
     # The module is slow to import, and no DTensor can exist until someone has.
     module = sys.modules.get("torch.distributed.tensor")
     return module is not None and isinstance(tensor, module.DTensor)
@@ -25,7 +25,7 @@ def is_sharded(tensor: torch.Tensor) -> bool:
 
 def part_of(name: str, tensor: torch.Tensor) -> Part:
     """What this rank holds of a tensor. It takes no communication."""
-    if not is_sharded(tensor):
+    if not is_dtensor(tensor):
         return Part(tensor, None)
     local, mesh = tensor._local_tensor, tensor.device_mesh
     coordinate = mesh.get_coordinate()
