@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnparams import devices, dtypes
+from nnparams import devices
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
 from nnparams.init import arguments
@@ -142,14 +142,14 @@ def cross_entropy(
     target = as_value(target)
     axis = 0 if logits.ndim == 1 else normalize_axis_index(axis, logits.ndim)
     classes, shape = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
-    if target.shape == logits.shape and dtypes.is_float(target.dtype):
+    if target.shape == logits.shape:
         target = like(target, logits)
         logs = log_softmax(logits, axis)
         logs = np.where((target == 0) & np.isinf(logs), 0, logs)  # a masked class must not give 0 × ∞
         return _reduced(-(logs * target).sum(axis=axis), reduction, math.prod(shape))
     if target.shape != shape:
         raise ValueError(
-            f"target has shape {target.shape} and dtype {target.dtype}, but logits of shape {logits.shape} "
+            f"target has shape {target.shape}, but logits of shape {logits.shape} "
             f"with the classes on axis={axis} need labels of shape {shape}; reshape them, or set axis"
         )
     if ignore_index is not None:

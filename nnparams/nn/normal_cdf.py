@@ -29,7 +29,8 @@ def _polynomial(itemsize: int) -> tuple[float, list[float]]:
 
 
 def _bell(x: Any) -> Any:
-    return np.exp(x * x * -0.5)
+    with np.errstate(over="ignore"):  # exp(−∞) is the right 0
+        return np.exp(x * x * -0.5)
 
 
 def _forward(x: Array) -> Array:

@@ -97,6 +97,12 @@ def test_tied_weights_go_to_pytorch_and_back(path, dtype):
     assert_same_state(other.state_dict(), ours.state_dict())
 
 
+def test_a_pytorch_state_dict_loads_as_it_is():
+    ours, theirs = nn.Linear(2, 3), torch.nn.Linear(2, 3)
+    ours.load_state_dict(theirs.state_dict())
+    close(ours.weight.data, theirs.weight, 0)
+
+
 def test_bfloat16_loads_in_a_process_that_has_not_met_it(path):
     safetensors.torch.save_file({"weight": torch.full((1, 1), 1.5, dtype=torch.bfloat16)}, path)
     code = f"""

@@ -76,6 +76,11 @@ def test_a_batch_of_ignored_labels_costs_nothing():
     assert loss.item() == 0 and not logits.grad.any()
 
 
+def test_one_hot_integers_equal_labels():
+    logits = sample(2, 3)
+    close(nn.cross_entropy(logits, [[0, 0, 1], [1, 0, 0]]), nn.cross_entropy(logits, [2, 0]))
+
+
 def test_labels_may_be_reused_before_the_backward_pass():
     logits, labels = parameter(np.zeros((1, 2))), np.array([0])
     loss = nn.cross_entropy(logits, labels)
