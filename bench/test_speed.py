@@ -16,8 +16,10 @@ ENTRIES = [
 @pytest.mark.parametrize(("section", "job", "who", "set_up"), ENTRIES)
 def test_speed(benchmark, section, job, who, set_up):
     call = set_up()
-    time.sleep(0.15)  # the last contestant's threads may still be spinning
-    call()
+    time.sleep(0.1)  # the last contestant's threads may still be spinning
+    warm = time.monotonic() + 0.3  # a virtual machine is slow to hand out memory that has lain idle
+    while time.monotonic() < warm:
+        call()
     benchmark.group = f"{section}: {job}"
     benchmark.extra_info.update(section=section, job=job, who=who)
     benchmark(call)

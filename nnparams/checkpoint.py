@@ -10,8 +10,8 @@ import numpy as np
 
 from nnparams import devices, dtypes
 from nnparams.autodiff import Variable
+from nnparams.init.arguments import integer
 from nnparams.nn.module import Module, check_model, named_generators, named_state
-from nnparams.nn.settings import integer
 from nnparams.nn.state import Unmatched
 from nnparams.optim import Optimizer
 from nnparams.optim.packs import MASTER, State

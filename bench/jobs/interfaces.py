@@ -2,13 +2,13 @@
 
 import numpy as np
 import torch
-from nnparams.compat import arrayfire, mindspore
-from nnparams.compat import chainer as our_chainer
-from tests.compat.peers import chainer
 
 from bench import peers
 from bench.job import FILL, OURS, Job, label, ready
 from nnparams import init
+from nnparams.compat import arrayfire, mindspore
+from nnparams.compat import chainer as our_chainer
+from tests.compat.peers import chainer
 
 NORMAL = init.Normal()
 

@@ -51,7 +51,7 @@ def is_tracked(value: Any) -> bool:
 
 def raw(value: Any) -> Any:
     """The plain array inside a tracked value. Anything else comes back as it is."""
-    return unbox_fully(value)
+    return unbox_fully(value) if type(value) in BOX_TYPES else value
 
 
 def leaves(value: Any) -> Iterator[Any]:

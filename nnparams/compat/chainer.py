@@ -74,11 +74,10 @@ class _Random(_Typed):
     def __init__(self, scale: float = 1.0, dtype: DTypeLike = None, *, rng: RngLike = None) -> None:
         super().__init__(dtype, scale=scale, rng=rng)
 
-    def generate(self, shape: ShapeLike, *, rng: RngLike = None, **keywords: Any) -> Array:
-        return super().generate(shape, rng=self._source(rng), **keywords)
-
-    def maker(self, shape: ShapeLike, dtype: DTypeLike, device: str | None) -> Maker:
-        make = super().maker(shape, dtype, device)
+    def maker(
+        self, shape: ShapeLike, dtype: DTypeLike, device: str | None, window: Window | None = None
+    ) -> Maker:
+        make = super().maker(shape, dtype, device, window)
         return lambda rng: make(self._source(rng))
 
     def fill_window(

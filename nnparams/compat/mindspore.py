@@ -3,6 +3,7 @@
 from nnparams.compat.mindspore import Normal, initializer
 """
 
+import functools
 import numbers
 from typing import Any
 
@@ -164,13 +165,18 @@ _BY_NAME: dict[str, type[Initializer]] = {
 }
 
 
-def _resolved(init: object) -> Initializer:
+@functools.lru_cache(256)
+def _named(name: str) -> natives.Initializer:
+    return _BY_NAME[arguments.choice("init", name, _BY_NAME)]()._native
+
+
+def _resolved(init: object) -> natives.Initializer:
     if isinstance(init, Initializer):
         return init
     if isinstance(init, str):
-        return _BY_NAME[init if init in _BY_NAME else arguments.choice("init", init, _BY_NAME)]()
+        return _named(init)
     if isinstance(init, numbers.Real):
-        return Constant(init)
+        return dialect.repeated(init)
     raise TypeError(
         f"init={init!r} is not supported; pass an Initializer of this module, a name such as 'normal', "
         "a number, or a Variable: nnparams.parameter(array) makes one"

@@ -14,6 +14,7 @@ ShapeLike = Any
 Window = tuple[slice, ...]
 
 MOST_ELEMENTS = 2**62
+_ONLY_INT = frozenset({int})
 
 
 def is_sequence(value: object) -> bool:
@@ -50,12 +51,27 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def count(name: str, value: Any) -> int:
+def fraction(name: str, value: Any) -> float:
+    number = real(name, value)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name}={value!r} is not a fraction; pass a number from 0 to 1")
+    return number
+
+
+def integer(name: str, value: Any, least: float = -math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name}={value!r} is not an integer; pass 1 or more")
-    if value < 1:
-        raise ValueError(f"{name}={value!r} is too few; pass 1 or more")
+        raise TypeError(f"{name}={value!r} is not an integer; pass a whole number")
+    if int(value) < least:
+        raise ValueError(f"{name}={value!r} is too small; pass {least} or more")
     return int(value)
+
+
+def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
+    """`(height, width)`, from that or from one integer for both."""
+    both = tuple(value) if is_sequence(value) else (value, value)
+    if len(both) != 2:
+        raise ValueError(f"{name}={value!r} is not a pair; pass one integer, or (height, width)")
+    return integer(name, both[0], least), integer(name, both[1], least)
 
 
 def squeezed(name: str) -> str:
@@ -71,6 +87,11 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     nearest = [spellings[near] for near in difflib.get_close_matches(squeezed(str(value)), spellings)]
     guess = f"did you mean {' or '.join(map(repr, nearest))}? The" if nearest else "the"
     raise ValueError(f"{name}={value!r} is unknown; {guess} choices are {', '.join(choices)}")
+
+
+def is_plain_shape(value: ShapeLike) -> bool:
+    """Whether it is a tuple of ints, and so fit for a key: `(3.0,)` and `(True,)` would pass for others."""
+    return type(value) is tuple and _ONLY_INT.issuperset(map(type, value))
 
 
 def shape(value: ShapeLike) -> Shape:

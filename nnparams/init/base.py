@@ -9,15 +9,17 @@ import numpy as np
 
 from nnparams import devices, dtypes
 from nnparams.devices import Array
-from nnparams.dtypes import DTypeLike
+from nnparams.dtypes import DType, DTypeLike
 from nnparams.init import arguments, config
-from nnparams.init.arguments import ShapeLike, Window
-from nnparams.init.block import Block, check_writable, write_nothing
+from nnparams.init.arguments import Shape, ShapeLike, Window
+from nnparams.init.block import Block, check_memory, writable, write_nothing
 from nnparams.init.fans import Axes
 from nnparams.random.keys import Key, RngLike, draw, drawing_from
 from nnparams.random.launch import Writer
 
 Maker = Callable[[RngLike], Array]
+Part = tuple[Shape, Shape]
+"""A window's start and shape."""
 Target = TypeVar("Target")
 
 _MOST_PREPARED = 256
@@ -58,18 +60,15 @@ class Initializer:
         window: Window | None = None,
     ) -> Array:
         """A new plain array of `shape`, or only its block `[window]`, a tuple of step-1 slices."""
-        whole = arguments.shape(shape)
-        start, size = arguments.window(window, whole)
-        return self._prepared(
-            Initializer._maker, whole, start, size, dtypes.resolve(dtype), devices.resolve(device)
-        )(rng)
+        return self.maker(shape, dtype, device, window)(rng)
 
-    def maker(self, shape: ShapeLike, dtype: DTypeLike, device: str | None) -> Maker:
+    def maker(
+        self, shape: ShapeLike, dtype: DTypeLike, device: str | None, window: Window | None = None
+    ) -> Maker:
         """`generate` as a function of `rng` alone, with all checks and set-up done once."""
-        whole = arguments.shape(shape)
-        return self._maker(
-            whole, *arguments.window(None, whole), dtypes.resolve(dtype), devices.resolve(device)
-        )
+        whole = shape if arguments.is_plain_shape(shape) else arguments.shape(shape)
+        part = None if window is None else arguments.window(window, arguments.shape(whole))
+        return self._prepared(Initializer._maker, whole, part, dtypes.resolve(dtype), devices.resolve(device))
 
     def __call__(self, array: Target, *, rng: RngLike = None) -> Target:
         """Fill a NumPy or CuPy array or a Variable in place, by logical index, and return it."""
@@ -81,27 +80,26 @@ class Initializer:
         """Fill `array` in place with the block `[window]` of an array of `shape`, and return it."""
         overwrite = getattr(array, "overwrite", None)  # a Variable's
         out = array.data if overwrite else array
-        check_writable(out)
+        if type(out) is np.ndarray and out.flags.writeable:
+            device = devices.CPU
+        else:
+            out = writable(out)
+            device = devices.device_of(out)
         whole = out.shape if shape is None else arguments.shape(shape)
-        start, size = arguments.window(window, whole)
-        if size != out.shape:
-            raise ValueError(
-                f"window={window!r} of shape={whole} has shape {size}, but array has {out.shape}"
-            )
-        write = self._prepared(
-            Initializer._writer_in_place, whole, start, size, out.strides, out.dtype, devices.device_of(out)
-        )
+        part = None if window is None else arguments.window(window, whole)
+        memory = out.shape, out.strides, out.dtype, device
+        write = self._prepared(Initializer._writer_in_place, whole, part, *memory)
         digest = draw(rng) if self.random else b""
         if overwrite:
             overwrite()
-        write(out.view(np.ndarray) if isinstance(out, np.ndarray) else out, digest)
+        write(out, digest)
         return array
 
     def check(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> None:
         """Raise what `generate` would for this shape and dtype, without computing anything."""
         whole = arguments.shape(shape)
         origin = (0,) * len(whole)
-        self.writer(Block.packed(whole, origin, origin, dtypes.resolve(dtype), devices.CPU))
+        self._prepared(Initializer._maker, whole, (origin, origin), dtypes.resolve(dtype), devices.CPU)
 
     def writer(self, block: Block) -> Writer:
         """Check the block, and return the function that writes it.
@@ -141,8 +139,9 @@ class Initializer:
         """A dict that JSON can hold, and from which `init.get` builds an equal initializer."""
         return config.encode(type(self), self.arguments())
 
-    def _maker(self, *placement: Any) -> Maker:
-        block = Block.packed(*placement)
+    def _maker(self, shape: Shape, part: Part | None, dtype: DType, device: str) -> Maker:
+        whole = arguments.shape(shape)
+        block = Block.packed(whole, *part or arguments.window(None, whole), dtype, device)
         write, allocate = self._checked_writer(block), block.allocator(self._starts_from_zeros)
         random = self.random
 
@@ -153,8 +152,16 @@ class Initializer:
 
         return make
 
-    def _writer_in_place(self, *placement: Any) -> Writer:
-        block = Block(*placement)
+    def _writer_in_place(
+        self, whole: Shape, part: Part | None, shape: Shape, strides: Shape, dtype: DType, device: str
+    ) -> Writer:
+        check_memory(shape, strides, dtype)
+        start, size = part or arguments.window(None, whole)
+        if size != shape:
+            raise ValueError(
+                f"the window of shape={whole} has shape {size}, but array has {shape}; match them"
+            )
+        block = Block(whole, start, shape, strides, dtype, device)
         write = self._checked_writer(block)
         if not self._starts_from_zeros:
             return write

@@ -16,7 +16,8 @@ from nnparams.random import launch
 from nnparams.random.grid import Grid
 from nnparams.random.laws import Law
 
-_FEWEST_BYTES_FOR_THREADS = 1 << 23
+_PATTERN_BYTES = 1 << 14
+_FEWEST_BYTES_FOR_COPIES, _FEWEST_BYTES_FOR_THREADS = 1 << 18, 1 << 24
 _HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
 
 
@@ -52,13 +53,8 @@ class Block(NamedTuple):
 
     def allocator(self, zeroed: bool = False) -> Callable[[], Array]:
         """A function that makes a fresh array for the block."""
-        size = math.prod(self.shape) * self.dtype.itemsize
-        # The system may promise more than it has, and kill the process when the fill takes it.
-        if self.device == devices.CPU and size > _HOST_MEMORY:
-            raise MemoryError(
-                f"shape={self.shape} in {self.dtype} needs {size / 2**30:,.1f} GiB, but this machine has "
-                f"{_HOST_MEMORY / 2**30:,.1f} GiB of memory; make a part of it with generate(window=...)"
-            )
+        if self.device == devices.CPU:
+            check_fits(self.shape, self.dtype)
         allocate = functools.partial(self.xp.zeros if zeroed else self.xp.empty, self.shape, self.dtype)
         return devices.bind(self.device, allocate)
 
@@ -70,40 +66,68 @@ class Block(NamedTuple):
 
     def repeater(self, value: np.ndarray) -> launch.Writer:
         """A writer of one value, given as a 0-d array of the block's dtype."""
-        scalar = value[()]
+        scalar, size = value[()], math.prod(self.shape) * self.dtype.itemsize
 
         def write(out: Array, digest: bytes) -> None:
             out.fill(scalar)
 
-        def write_in_parts(out: Array, digest: bytes) -> None:
-            memory = out.reshape(-1) if out.flags.c_contiguous else out
-            parts = np.array_split(memory, threads.count())
-            threads.for_each(lambda part: np.copyto(part, value), parts)
+        if self.device != devices.CPU or size < _FEWEST_BYTES_FOR_COPIES:
+            return devices.bind(self.device, write)
+        pattern = np.full(_PATTERN_BYTES // self.dtype.itemsize, value)
 
-        is_large = math.prod(self.shape) * self.dtype.itemsize >= _FEWEST_BYTES_FOR_THREADS
-        return write_in_parts if is_large and self.device == devices.CPU else devices.bind(self.device, write)
+        def repeat_pattern(part: np.ndarray) -> None:  # memcpy writes faster than NumPy's own fill
+            whole_copies = len(part) - len(part) % len(pattern)
+            part[:whole_copies].reshape(-1, len(pattern))[...] = pattern
+            part[whole_copies:] = value
+
+        def write_large(out: Array, digest: bytes) -> None:
+            if not out.flags.forc:
+                out[...] = value
+            elif size < _FEWEST_BYTES_FOR_THREADS:
+                repeat_pattern(out.ravel("K"))
+            else:
+                threads.for_each(repeat_pattern, np.array_split(out.ravel("K"), threads.count()))
+
+        return write_large
 
 
 def write_nothing(out: Array, digest: bytes) -> None:
     """The writer of a block that is empty, or already right."""
 
 
-def check_writable(array: Any) -> None:
+def check_fits(shape: Shape, dtype: DType) -> None:
+    """The system may promise more memory than it has, and kill the process when the fill takes it."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > _HOST_MEMORY:
+        raise MemoryError(
+            f"shape={shape} in {dtype} needs {size / 2**30:,.1f} GiB, but this machine has "
+            f"{_HOST_MEMORY / 2**30:,.1f} GiB of memory; make a part of it with generate(window=...)"
+        )
+
+
+def writable(array: Any) -> Array:
+    """`array` as a plain NumPy or CuPy array that may be written."""
     if not devices.is_array(array):
         raise TypeError(
             f"array is a {type(array).__module__}.{type(array).__name__}, which cannot be filled in place; "
             "pass a NumPy or CuPy array or a Variable. For a new array use .generate(shape), "
             "and for a torch tensor nnparams.interop.torch.fill_"
         )
-    if not dtypes.is_float(array.dtype) or not array.dtype.isnative:
-        raise TypeError(f"array has dtype {array.dtype}; pass one of {', '.join(dtypes.NAMES)}")
-    if isinstance(array, np.ndarray) and not array.flags.writeable:
+    if not isinstance(array, np.ndarray):
+        return array
+    if not array.flags.writeable:
         raise ValueError("array is read-only; pass a writable one, such as array.copy()")
-    if not array.flags.c_contiguous and array.size:
-        reach = array.itemsize
-        for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-            if size > 1 and stride < reach:
-                raise ValueError(
-                    f"array has strides {array.strides}, so its elements may share memory; pass array.copy()"
-                )
-            reach += stride * (size - 1)
+    return array.view(np.ndarray)
+
+
+def check_memory(shape: Shape, strides: Shape, dtype: DType) -> None:
+    """Refuse an array whose elements are not floats, each in memory of its own."""
+    if not dtypes.is_float(dtype) or not dtype.isnative:
+        raise TypeError(f"array has dtype {dtype}; pass one of {', '.join(dtypes.NAMES)}")
+    reach = dtype.itemsize
+    for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
+        if size > 1 and stride < reach and 0 not in shape:
+            raise ValueError(
+                f"array has strides {strides}, so its elements may share memory; pass array.copy()"
+            )
+        reach += stride * (size - 1)

@@ -73,7 +73,7 @@ class Dirac(LaidOut):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(groups=arguments.count("groups", self.groups))
+        self._settle(groups=arguments.integer("groups", self.groups, 1))
 
     def writer(self, block: Block) -> Writer:
         letters = roles(block.whole, self.layout)

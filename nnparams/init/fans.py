@@ -79,5 +79,5 @@ def fans(shape: ShapeLike, layout: str | None = None, groups: int = 1) -> tuple[
     """
     shape = arguments.shape(shape)
     letters = roles(shape, check_layout(layout))
-    outputs = outputs_per_group(shape, letters, arguments.count("groups", groups))
+    outputs = outputs_per_group(shape, letters, arguments.integer("groups", groups, 1))
     return extent(shape, letters, "ik"), outputs * extent(shape, letters, "k")

@@ -1,5 +1,6 @@
 """Turning whatever a user has for an initializer into one, and adding new ones by name."""
 
+import functools
 import inspect
 import numbers
 from collections.abc import Callable
@@ -49,6 +50,7 @@ def register(maker: Registered) -> Registered:
         if arguments.squeezed(known_name) == arguments.squeezed(name) and not redefined:
             raise ValueError(f"the name {name!r} is taken by {known.__module__}.{known_name}; choose another")
     config.registered[name] = maker
+    _by_name.cache_clear()
     return maker
 
 
@@ -64,6 +66,11 @@ def _build(maker: Callable[..., Any], keywords: dict[str, Any]) -> Initializer:
     return maker(**keywords) if _is_class(maker) else Function(maker)
 
 
+@functools.lru_cache(256)  # a name then keeps one initializer, and its set-up
+def _by_name(name: str) -> Initializer:
+    return _build(config.lookup(name), {})
+
+
 def get(spec: InitializerLike) -> Initializer:
     """The initializer that `spec` stands for.
 
@@ -75,7 +82,7 @@ def get(spec: InitializerLike) -> Initializer:
     if inspect.isfunction(spec) and spec.__module__ == "nnparams.constructors":
         spec = spec.__name__  # it makes Variables, and fills nothing, but can mean only its twin
     if isinstance(spec, str):
-        return _build(config.lookup(spec), {})
+        return _by_name(spec)
     if isinstance(spec, dict):
         return config.decode(spec, _build)
     if callable(spec):

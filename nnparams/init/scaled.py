@@ -29,7 +29,7 @@ class FanScaled(LaidOut):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(groups=arguments.count("groups", self.groups), fans=check_fans(self.fans))
+        self._settle(groups=arguments.integer("groups", self.groups, 1), fans=check_fans(self.fans))
 
     def _scaled_writer(self, block: Block, gain: float, scale: float, mode: str, distribution: str) -> Writer:
         # The order of these operations is part of the stream.

@@ -34,9 +34,7 @@ class Sparse(Initializer):
     std: float = 0.01
 
     def __post_init__(self) -> None:
-        sparsity = arguments.real("sparsity", self.sparsity)
-        if not 0 <= sparsity <= 1:
-            raise ValueError(f"sparsity={self.sparsity!r} is not a share; pass a number from 0 to 1")
+        sparsity = arguments.fraction("sparsity", self.sparsity)
         self._settle(sparsity=sparsity, std=arguments.positive("std", self.std))
 
     def writer(self, block: Block) -> Writer:

@@ -1,15 +1,17 @@
 """JAX arrays under any sharding, and initializers for Flax. Values are computed on the host."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes, init
+from nnparams import dtypes, init
 from nnparams.dtypes import DType, DTypeLike
 from nnparams.init import arguments
-from nnparams.init.arguments import Shape, ShapeLike
+from nnparams.init.arguments import Shape, ShapeLike, Window
+from nnparams.init.block import check_fits
 from nnparams.init.fans import Axes
 from nnparams.init.registry import InitializerLike
 from nnparams.interop import extras, seeds
@@ -19,6 +21,8 @@ with extras.required("jax"):
     import jax
 
 __all__ = ["array", "initializer"]
+
+_ALIGNMENT = 64
 
 
 def array(
@@ -38,7 +42,7 @@ def array(
     if isinstance(rng, jax.Array):
         rng = _seed(_key_data("rng", rng))
     if sharding is None:
-        return jax.device_put(recipe.generate(shape, dtype=dtype, device=devices.CPU, rng=rng))
+        return jax.device_put(_on_host(recipe, shape, dtype, rng))
     if not isinstance(sharding, jax.sharding.Sharding):
         raise TypeError(
             f"sharding={sharding!r} is not a Sharding; pass NamedSharding(mesh, spec) or "
@@ -52,7 +56,7 @@ def array(
     @functools.cache  # replicas share one computation
     def shard(start: Shape, size: Shape) -> np.ndarray:
         window = tuple(slice(begin, begin + extent) for begin, extent in zip(start, size, strict=True))
-        return recipe.generate(shape, dtype=dtype, device=devices.CPU, rng=key, window=window)
+        return _on_host(recipe, shape, dtype, key, window)
 
     return jax.make_array_from_callback(
         shape, sharding, lambda index: shard(*arguments.window(index, shape)), dtype
@@ -71,7 +75,7 @@ def initializer(initializer: InitializerLike) -> Callable[..., jax.Array]:
         shape, dtype = _checked(recipe, shape, dtype)
 
         def generate(data: Any) -> np.ndarray:
-            return recipe.generate(shape, dtype=dtype, device=devices.CPU, rng=_seed(data))
+            return _on_host(recipe, shape, dtype, _seed(data))
 
         data = _key_data("key", key)
         if not isinstance(data, jax.core.Tracer):  # a callback would be compiled for each parameter
@@ -79,6 +83,18 @@ def initializer(initializer: InitializerLike) -> Callable[..., jax.Array]:
         return jax.pure_callback(generate, jax.ShapeDtypeStruct(shape, dtype), data, vmap_method="sequential")
 
     return initialize
+
+
+def _on_host(
+    recipe: init.Initializer, shape: Shape, dtype: DType, rng: RngLike, window: Window | None = None
+) -> np.ndarray:
+    """As `generate`, but so aligned that JAX's CPU device adopts the memory instead of copying it."""
+    size = arguments.window(window, shape)[1]
+    check_fits(size, dtype)
+    length = math.prod(size) * dtype.itemsize
+    memory = np.empty(length + _ALIGNMENT, np.uint8)
+    out = np.ndarray(size, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    return recipe.fill_window(out, shape, window, rng=rng)
 
 
 def _with_jax_layout(spec: InitializerLike) -> init.Initializer:

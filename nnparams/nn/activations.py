@@ -10,7 +10,6 @@ from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import Constant, arguments
 from nnparams.init.registry import InitializerLike
-from nnparams.nn import settings
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.nn.module import Module
@@ -110,7 +109,7 @@ class PReLU(Layer):
         device: str | None = None,
         rng: RngLike = None,
     ) -> None:
-        self.num_parameters = settings.integer("num_parameters", num_parameters, 1)
+        self.num_parameters = arguments.integer("num_parameters", num_parameters, 1)
         default = Constant(arguments.real("init", init))
         self._create(dtype, device, rng, weight=((self.num_parameters,), weight_init, default, VECTOR))
 

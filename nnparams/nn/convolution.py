@@ -12,7 +12,6 @@ from nnparams.init import arguments
 from nnparams.init.fans import Axes
 from nnparams.init.layer_defaults import pytorch_uniform
 from nnparams.init.registry import InitializerLike
-from nnparams.nn import settings
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.nn.module import Module
@@ -76,11 +75,11 @@ class Conv2d(Layer):
         device: str | None = None,
         rng: RngLike = None,
     ) -> None:
-        self.in_channels = settings.integer("in_channels", in_channels, 1)
-        self.out_channels = settings.integer("out_channels", out_channels, 1)
-        self.kernel_size = settings.pair("kernel_size", kernel_size)
-        self.stride, self.dilation = settings.pair("stride", stride), settings.pair("dilation", dilation)
-        self.groups = settings.integer("groups", groups, 1)
+        self.in_channels = arguments.integer("in_channels", in_channels, 1)
+        self.out_channels = arguments.integer("out_channels", out_channels, 1)
+        self.kernel_size = arguments.pair("kernel_size", kernel_size)
+        self.stride, self.dilation = arguments.pair("stride", stride), arguments.pair("dilation", dilation)
+        self.groups = arguments.integer("groups", groups, 1)
         if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
                 f"groups={groups} does not divide both in_channels={in_channels} and "
@@ -90,7 +89,7 @@ class Conv2d(Layer):
         if isinstance(padding, str):
             self.padding = arguments.choice("padding", padding, ("same", "valid"))
         else:
-            self.padding = settings.pair("padding", padding, 0)
+            self.padding = arguments.pair("padding", padding, 0)
         if self.padding == "same" and self.stride != (1, 1):
             raise ValueError(f"padding='same' needs a stride of 1, not stride={stride!r}; give it in pixels")
         shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
@@ -100,7 +99,7 @@ class Conv2d(Layer):
             device,
             rng,
             weight=(shape, weight_init, default, Axes("oi...", self.groups)),
-            bias=(shape[:1], bias_init, default, VECTOR) if settings.flag("bias", bias) else None,
+            bias=(shape[:1], bias_init, default, VECTOR) if arguments.flag("bias", bias) else None,
         )
 
     def _window(self) -> Window:
@@ -146,11 +145,11 @@ class MaxPool2d(Module):
         padding: int | Pair = (0, 0),
         dilation: int | Pair = (1, 1),
     ) -> None:
-        self.kernel_size = settings.pair("kernel_size", kernel_size)
-        self.stride = self.kernel_size if stride is None else settings.pair("stride", stride)
+        self.kernel_size = arguments.pair("kernel_size", kernel_size)
+        self.stride = self.kernel_size if stride is None else arguments.pair("stride", stride)
         self.padding, self.dilation = (
-            settings.pair("padding", padding, 0),
-            settings.pair("dilation", dilation),
+            arguments.pair("padding", padding, 0),
+            arguments.pair("dilation", dilation),
         )
         if any(2 * pixels > size for pixels, size in zip(self.padding, self.kernel_size, strict=True)):
             raise ValueError(f"padding={padding!r} is over half of kernel_size={kernel_size!r}; use less")

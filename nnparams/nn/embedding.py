@@ -8,9 +8,9 @@ from nnparams.autodiff import operation, raw
 from nnparams.autodiff.arrays import cast, widen, zeros
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
+from nnparams.init import arguments
 from nnparams.init.fans import Axes
 from nnparams.init.registry import InitializerLike
-from nnparams.nn import settings
 from nnparams.nn.inputs import checked_indices
 from nnparams.nn.layer import Layer
 from nnparams.random import RngLike
@@ -54,9 +54,9 @@ class Embedding(Layer):
         device: str | None = None,
         rng: RngLike = None,
     ) -> None:
-        rows = self.num_embeddings = settings.integer("num_embeddings", num_embeddings, 1)
-        width = self.embedding_dim = settings.integer("embedding_dim", embedding_dim, 1)
-        if padding_idx is not None and not -rows <= settings.integer("padding_idx", padding_idx) < rows:
+        rows = self.num_embeddings = arguments.integer("num_embeddings", num_embeddings, 1)
+        width = self.embedding_dim = arguments.integer("embedding_dim", embedding_dim, 1)
+        if padding_idx is not None and not -rows <= arguments.integer("padding_idx", padding_idx) < rows:
             raise ValueError(f"padding_idx={padding_idx!r} is out of range; use 0 to {rows - 1}")
         self.padding_idx = None if padding_idx is None else int(padding_idx) % rows
         axes = Axes("oi", fans=(width, width))

@@ -8,10 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
+from nnparams.init import arguments
 from nnparams.init.fans import Axes
 from nnparams.init.layer_defaults import pytorch_uniform
 from nnparams.init.registry import InitializerLike
-from nnparams.nn import settings
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.nn.module import Module
@@ -53,15 +53,15 @@ class Linear(Layer):
         device: str | None = None,
         rng: RngLike = None,
     ) -> None:
-        self.in_features = settings.integer("in_features", in_features, 0)
-        self.out_features = settings.integer("out_features", out_features, 0)
+        self.in_features = arguments.integer("in_features", in_features, 0)
+        self.out_features = arguments.integer("out_features", out_features, 0)
         default = pytorch_uniform(self.in_features)
         self._create(
             dtype,
             device,
             rng,
             weight=((self.out_features, self.in_features), weight_init, default, Axes("oi")),
-            bias=((self.out_features,), bias_init, default, VECTOR) if settings.flag("bias", bias) else None,
+            bias=((self.out_features,), bias_init, default, VECTOR) if arguments.flag("bias", bias) else None,
         )
 
     def forward(self, x: Any) -> Any:
@@ -82,8 +82,8 @@ class Flatten(Module):
     """Merges the axes from `start_dim` to `end_dim`: by default, all but the batch."""
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        self.start_dim = settings.integer("start_dim", start_dim)
-        self.end_dim = settings.integer("end_dim", end_dim)
+        self.start_dim = arguments.integer("start_dim", start_dim)
+        self.end_dim = arguments.integer("end_dim", end_dim)
 
     def forward(self, x: Any) -> Any:
         x = as_value(x)

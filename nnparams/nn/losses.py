@@ -10,7 +10,6 @@ from nnparams import devices
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
 from nnparams.init import arguments
-from nnparams.nn import settings
 from nnparams.nn.activations import sigmoid
 from nnparams.nn.inputs import as_value, checked_indices, in_working_precision, is_first_order, like
 from nnparams.nn.probabilities import log_softmax, shifted, softmax
@@ -153,7 +152,7 @@ def cross_entropy(
             f"with the classes on axis={axis} need labels of shape {shape}; reshape them, or set axis"
         )
     if ignore_index is not None:
-        ignore_index = settings.integer("ignore_index", ignore_index)
+        ignore_index = arguments.integer("ignore_index", ignore_index)
     labels = checked_indices("target", target, classes, devices.device_of(raw(logits)), ignore_index).ravel()
     if (logits.ndim, axis) != (2, 1):
         logits = np.moveaxis(logits, axis, -1).reshape(labels.size, classes)

@@ -4,7 +4,7 @@ from typing import Any
 
 from nnparams import devices, init
 from nnparams.autodiff import raw
-from nnparams.nn import settings
+from nnparams.init import arguments
 from nnparams.nn.inputs import as_value, in_working_precision
 from nnparams.nn.module import Module
 from nnparams.random import Generator, RngLike
@@ -23,7 +23,7 @@ def _drop(x: Any, p: float, rng: RngLike) -> Any:
 
 def dropout(x: Any, /, p: float = 0.5, training: bool = True, *, rng: RngLike = None) -> Any:
     """In training, zero each element with probability `p`, and scale the rest by `1 / (1 − p)`."""
-    p = settings.fraction("p", p)
+    p = arguments.fraction("p", p)
     return _drop(x, p, rng) if training and p else as_value(x)
 
 
@@ -34,7 +34,7 @@ class Dropout(Module):
     """
 
     def __init__(self, p: float = 0.5, *, rng: RngLike = None) -> None:
-        self.p = settings.fraction("p", p)
+        self.p = arguments.fraction("p", p)
         self.generator = rng if rng is None or isinstance(rng, Generator) else Generator(rng)
 
     def forward(self, x: Any) -> Any:

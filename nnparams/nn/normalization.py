@@ -13,7 +13,6 @@ from nnparams.dtypes import DTypeLike
 from nnparams.init import arguments
 from nnparams.init.arguments import ShapeLike
 from nnparams.init.registry import InitializerLike
-from nnparams.nn import settings
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, is_first_order, like
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.random import RngLike
@@ -89,14 +88,16 @@ class LayerNorm(Layer):
         rng: RngLike = None,
     ) -> None:
         shape = self.normalized_shape = arguments.shape(normalized_shape)
-        self.eps = settings.non_negative("eps", eps)
-        affine = self.elementwise_affine = settings.flag("elementwise_affine", elementwise_affine)
+        self.eps = arguments.non_negative("eps", eps)
+        affine = self.elementwise_affine = arguments.flag("elementwise_affine", elementwise_affine)
         self._create(
             dtype,
             device,
             rng,
             weight=(shape, weight_init, init.Ones(), VECTOR) if affine else None,
-            bias=(shape, bias_init, init.Zeros(), VECTOR) if settings.flag("bias", bias) and affine else None,
+            bias=(shape, bias_init, init.Zeros(), VECTOR)
+            if arguments.flag("bias", bias) and affine
+            else None,
         )
 
     def forward(self, x: Any) -> Any:
@@ -151,10 +152,10 @@ class BatchNorm(Layer):
         device: str | None = None,
         rng: RngLike = None,
     ) -> None:
-        self.num_features = settings.integer("num_features", num_features, 1)
-        self.eps = settings.non_negative("eps", eps)
-        self.momentum = None if momentum is None else settings.fraction("momentum", momentum)
-        self.affine = settings.flag("affine", affine)
+        self.num_features = arguments.integer("num_features", num_features, 1)
+        self.eps = arguments.non_negative("eps", eps)
+        self.momentum = None if momentum is None else arguments.fraction("momentum", momentum)
+        self.affine = arguments.flag("affine", affine)
         shape = (self.num_features,)
         self._create(
             dtype,

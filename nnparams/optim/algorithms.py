@@ -8,7 +8,7 @@ import numpy as np
 from nnparams.autodiff.arrays import on_device_of
 from nnparams.devices import Array
 from nnparams.init import arguments
-from nnparams.nn.settings import flag, fraction, non_negative
+from nnparams.init.arguments import flag, fraction, non_negative
 from nnparams.optim.base import Optimizer, Parameters
 
 # With no gradient, as behind a dead unit, a moment decays into the subnormal numbers and stays there,

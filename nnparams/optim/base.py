@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nnparams import devices
 from nnparams.autodiff import Variable
 from nnparams.autodiff.variable import last_step
 from nnparams.devices import Array
-from nnparams.nn.settings import non_negative
+from nnparams.init.arguments import non_negative
 from nnparams.optim.packs import Pack, State, make_packs
 
 Parameters = Iterable[Variable] | Mapping[str, Variable] | Variable
@@ -36,6 +38,15 @@ def distinct(params: Parameters) -> list[Variable]:
     return list(dict.fromkeys(given))
 
 
+def _keep_the_heap_between_steps() -> None:
+    """Free one large, untouched block.
+
+    glibc keeps free memory up to twice the largest block that it has seen freed, of at most 32 MiB.
+    Otherwise each step's temporaries go back to the system, and faulting them in doubles a CNN's time.
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 class Optimizer:
     """The base of the optimizers. Settings are attributes, so `optimizer.lr = ...` is a schedule.
 
@@ -58,6 +69,7 @@ class Optimizer:
         if not self.parameters:
             raise ValueError("params is empty; pass model.parameters(), or a list of Variables")
         self.restore(given, {})
+        _keep_the_heap_between_steps()
 
     def moments(self) -> tuple[str, ...]:
         """The names of the arrays that `update` keeps for each parameter. They start at zero."""

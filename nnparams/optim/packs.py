@@ -19,7 +19,7 @@ MASTER = "master"
 """The float32 copy of a half-precision parameter, in which steps too small for it add up."""
 
 _SMALL = 4096
-_CHUNK_BYTES = 1 << 17
+_CHUNK_BYTES = 1 << 18
 
 
 @dataclass

@@ -103,7 +103,7 @@ def test_a_registered_subclass_has_a_config(monkeypatch):
         (("nromal", 1), ValueError, "init='nromal' is unknown; did you mean 'normal'"),
         (("normal",), ValueError, "shape=None"),
         (("normal", [-1]), ValueError, "negative size"),
-        (("he_uniform", [6]), ValueError, r"HeUniform\(\): shape=\(6,\)"),
+        ((ms.HeUniform(), [6]), ValueError, r"HeUniform\(\): shape=\(6,\)"),
         (("zeros", 1, np.int32), TypeError, "dtype=.*int32"),
         ((ms.Initializer(), 1), NotImplementedError, r"must define _initialize\(self, arr\)"),
     ],

@@ -138,7 +138,7 @@ def test_tied_words_still_give_the_exact_count():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: sparse(3, 3, sparsity=90), "sparsity=90 is not a share"),
+        (lambda: sparse(3, 3, sparsity=90), "sparsity=90 is not a fraction"),
         (lambda: sparse((3, 3, 3), sparsity=0.5), "not a matrix"),
         (lambda: orthogonal(3), "no input and output axes"),
         (lambda: orthogonal(3, 3, gain=1e6, dtype="float16"), "gain=1000000.0 can reach"),

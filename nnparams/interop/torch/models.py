@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from nnparams import init
-from nnparams.init.block import check_writable
+from nnparams.init.block import check_memory
 from nnparams.init.rules import Rules, Slot, Use, make_plan
 from nnparams.interop import seeds
 from nnparams.interop.torch import allocation, inventory, layers, memory, shards
@@ -125,7 +125,7 @@ def _spans_ranks(model: nn.Module) -> bool:
 def _check_fillable(name: str, tensor: torch.Tensor) -> None:
     array = memory.array_of(name, shards.part_of(name, tensor).local)
     try:
-        check_writable(array)
+        check_memory(array.shape, array.strides, array.dtype)
     except ValueError:
         raise ValueError(f"{name} has strides {tensor.stride()}, so its elements overlap; clone it") from None
 
