@@ -38,8 +38,11 @@ def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
         for name, parameter in _trained(model, optimizer).items():
             state = optimizer.state.get(parameter, State(0, {}))
             steps[name] = state.steps
-            for moment in state.arrays.keys() & {*optimizer.moments(), MASTER}:
-                tensors[f"{_OPTIMIZER}{name}/{moment}"] = state.arrays[moment]
+            # A setting such as `momentum` may have called for a new moment since the last step.
+            unstarted = np.broadcast_to(np.zeros((), dtypes.working(parameter.dtype)), parameter.shape)
+            arrays = dict.fromkeys(optimizer.moments() if state.steps else (), unstarted) | state.arrays
+            for moment in arrays.keys() & {*optimizer.moments(), MASTER}:
+                tensors[f"{_OPTIMIZER}{name}/{moment}"] = arrays[moment]
         record["optimizer"] = {
             "kind": type(optimizer).__name__,
             "settings": optimizer.settings(),

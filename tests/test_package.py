@@ -12,6 +12,7 @@ from tests.support import ROOT, run_python
 
 LAYERS = [
     {"devices", "dtypes", "tables", "threads"},
+    {"overwrites"},
     {"random"},
     {"autodiff", "init"},
     {"construction"},

@@ -6,13 +6,13 @@ import dask.array
 import jax
 import torch
 import transformers
-from nnparams.interop import dask as our_dask
-from nnparams.interop import jax as our_jax
-from nnparams.interop import torch as our_torch
 
 from bench.job import OURS, Job, label, ready
 from bench.peers import by_jax
 from nnparams import init
+from nnparams.interop import dask as our_dask
+from nnparams.interop import jax as our_jax
+from nnparams.interop import torch as our_torch
 
 NORMAL = init.Normal(std=0.02)
 GPT2_RULES = {"*.bias": "zeros", "*ln_*.weight": "ones", "*": NORMAL}

@@ -16,6 +16,7 @@ IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 CONSTANT_FUNCTIONS: set[Any] = set()
 """Functions such as `argmax` and `less`, whose results have no gradient and are plain arrays."""
 
+_PYTORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 
 
@@ -96,6 +97,10 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         declined = _surplus_arguments(implementation, args, kwargs)
         if not declined:
             raise
+        if theirs := next((name for name in kwargs if name in _PYTORCH_KEYWORDS), None):
+            raise TypeError(
+                f"{function.__name__} has no {theirs}=; use {_PYTORCH_KEYWORDS[theirs]}="
+            ) from None
     return call_without_rule(function, args, kwargs, declined)
 
 

@@ -1,6 +1,7 @@
 """The operators, methods and NumPy protocols that make a differentiable value act as an array."""
 
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -9,7 +10,14 @@ import numpy as np
 
 from nnparams import devices
 from nnparams.autodiff.arrays import on_device_of
-from nnparams.autodiff.dispatch import IMPLEMENTATIONS, NotDifferentiableError, call, call_without_rule, raw
+from nnparams.autodiff.dispatch import (
+    IMPLEMENTATIONS,
+    NotDifferentiableError,
+    call,
+    call_without_rule,
+    needs_gradient,
+    raw,
+)
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
 
@@ -146,7 +154,13 @@ class ArrayMethods:
         return int(self.item())
 
     def __float__(self) -> float:
+        # Python does not say who asks: it may be a log line, or `math.exp(v)` or `plain_array[0] = v`.
+        if needs_gradient(self):
+            warnings.warn("float() drops this Variable's gradient; use .item() if you mean to", stacklevel=2)
         return float(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

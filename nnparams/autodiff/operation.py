@@ -11,10 +11,10 @@ from nnparams.autodiff import traced
 from nnparams.autodiff.arrays import as_array, on_device_of
 from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, level_of, node_of, value_of
 from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, leaves, raw
-from nnparams.autodiff.overwrites import tick
 from nnparams.autodiff.recording import paused_level
 from nnparams.autodiff.variable import Variable, new_result
 from nnparams.devices import Array
+from nnparams.overwrites import tick
 
 Rule = Callable[..., Any]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.autodiff import overwrites
+from nnparams import overwrites
 from nnparams.autodiff.arrays import on_device_of, unbroadcast, widen
 from nnparams.autodiff.dispatch import raw
 

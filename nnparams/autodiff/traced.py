@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes
-from nnparams.autodiff import overwrites, spaces
+from nnparams import devices, dtypes, overwrites
+from nnparams.autodiff import spaces
 from nnparams.autodiff.arrays import as_array, cast, on_device_of, unbroadcast, zeros
 from nnparams.autodiff.autograd_internals import (
     BOX_TYPES,

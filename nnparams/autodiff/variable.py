@@ -8,8 +8,8 @@ from typing import Any, final, overload
 
 import numpy as np
 
-from nnparams import devices, dtypes
-from nnparams.autodiff import overwrites, recording, tape
+from nnparams import devices, dtypes, overwrites
+from nnparams.autodiff import recording, tape
 from nnparams.autodiff.arrays import as_array, cast, on_device_of
 from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, EagerBox
 from nnparams.autodiff.dispatch import (

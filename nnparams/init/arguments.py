@@ -34,7 +34,7 @@ def real(name: str, value: Any, *, finite: bool = True) -> float:
 def positive(name: str, value: Any) -> float:
     number = real(name, value)
     if number <= 0:
-        raise ValueError(f"{name}={value!r} must be above 0; for one value throughout, use constant()")
+        raise ValueError(f"{name}={value!r} must be above 0; pass a positive number")
     return number
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from nnparams import devices, dtypes
+from nnparams import devices, dtypes, overwrites
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
 from nnparams.init import arguments, config
@@ -92,6 +92,8 @@ class Initializer:
         digest = draw(rng) if self.random else b""
         if overwrite:
             overwrite()
+        else:
+            overwrites.record(out)  # a Variable may be wrapping it
         write(out, digest)
         return array
 

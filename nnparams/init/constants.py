@@ -34,7 +34,8 @@ class Constant(Initializer):
     _reach = 0.0  # the largest finite magnitude in `value`
 
     def __post_init__(self) -> None:
-        value = np.array(devices.to_device(self.value, devices.CPU))
+        given = self.value.data if hasattr(self.value, "overwrite") else self.value  # a Variable's values
+        value = np.array(devices.to_device(given, devices.CPU))
         if value.dtype.kind not in "biuf" and not dtypes.is_float(value.dtype):
             raise TypeError(f"value={self.value!r} is not real; pass a number or an array of numbers")
         value.flags.writeable = False

@@ -16,6 +16,7 @@ _GAINS = {
     "relu": math.sqrt(2),
     "selu": 3 / 4,
 }
+_NAMES = *_GAINS, "leaky_relu"
 
 
 def gain(activation: str | Callable[[Any], Any], slope: float | None = None) -> float:
@@ -25,9 +26,10 @@ def gain(activation: str | Callable[[Any], Any], slope: float | None = None) -> 
 
         glorot_uniform(64, 32, gain=gain("tanh"))
     """
-    name = (
-        None if callable(activation) else arguments.choice("activation", activation, [*_GAINS, "leaky_relu"])
-    )
+    try:
+        name = None if callable(activation) else arguments.choice("activation", activation, _NAMES)
+    except ValueError as error:
+        raise ValueError(f"{error}. For any other, pass the function itself, as in gain(nn.gelu)") from None
     if name == "leaky_relu":
         slope = 0.01 if slope is None else arguments.real("slope", slope)
         return math.sqrt(2 / (1 + slope * slope))

@@ -28,7 +28,13 @@ def _orthogonal_writer(block: Block, letters: str, gain: float) -> Writer:
     in_place = order == restored == sorted(order) and block == Block.entire(
         block.whole, work.dtype, block.device
     )
-    allocate = None if in_place else work.allocator()
+    try:
+        allocate = None if in_place else work.allocator()
+    except MemoryError:
+        raise MemoryError(
+            f"shape={block.whole} is too large for this machine's memory; "
+            "an orthogonal matrix is computed whole, even for a window"
+        ) from None
 
     def write(out: Array, digest: bytes) -> None:
         matrices = allocate() if allocate else out.reshape(sides)

@@ -24,10 +24,12 @@ class Function(Initializer):
     function: Callable[..., Any]
 
     def fill(self, array: Array, key: Key) -> None:
-        if "rng" in inspect.signature(self.function).parameters:
-            self.function(array, rng=key)
-        else:
-            self.function(array)
+        keywords = {"rng": key} if "rng" in inspect.signature(self.function).parameters else {}
+        try:
+            self.function(array, **keywords)
+        except Exception as error:
+            error.add_note(f"As an initializer, {self!r} is called with an array to fill in place.")
+            raise
 
     def to_config(self) -> dict[str, Any]:
         return config.encode(self.function, {})

@@ -71,7 +71,9 @@ def initializer(initializer: InitializerLike) -> Callable[..., jax.Array]:
     """
     recipe = _with_jax_layout(initializer)
 
-    def initialize(key: jax.Array, shape: ShapeLike, dtype: DTypeLike = "float32") -> jax.Array:
+    def initialize(
+        key: jax.Array, shape: ShapeLike, dtype: DTypeLike = "float32", out_sharding: Any = None
+    ) -> jax.Array:
         shape, dtype = _checked(recipe, shape, dtype)
 
         def generate(data: Any) -> np.ndarray:
@@ -79,8 +81,11 @@ def initializer(initializer: InitializerLike) -> Callable[..., jax.Array]:
 
         data = _key_data("key", key)
         if not isinstance(data, jax.core.Tracer):  # a callback would be compiled for each parameter
-            return jax.device_put(generate(data))
-        return jax.pure_callback(generate, jax.ShapeDtypeStruct(shape, dtype), data, vmap_method="sequential")
+            return jax.device_put(generate(data), out_sharding)
+        whole = jax.pure_callback(
+            generate, jax.ShapeDtypeStruct(shape, dtype), data, vmap_method="sequential"
+        )
+        return whole if out_sharding is None else jax.device_put(whole, out_sharding)
 
     return initialize
 

@@ -8,6 +8,7 @@ import numpy as np
 from nnparams import devices, dtypes
 from nnparams.autodiff import Variable
 from nnparams.autodiff.arrays import on_device_of
+from nnparams.overwrites import owner_of
 
 
 class Unmatched(NamedTuple):
@@ -48,7 +49,12 @@ def load_state(targets: Iterable[tuple[str, Variable]], state: Mapping[str, Any]
         ]
     if faults:
         raise ValueError(f"the tensors do not fit the model, which is unchanged; {'; '.join(faults)}")
-    for variable, (_, values) in found.items():
+    # A value may be one of the model's own arrays, which an earlier write would spoil.
+    own = {id(owner_of(variable.data)) for variable in found}
+    ready = [
+        (v, values.copy() if id(owner_of(values)) in own else values) for v, (_, values) in found.items()
+    ]
+    for variable, values in ready:
         with on_device_of(variable.data):
             variable.overwrite()[...] = devices.to_device(values, variable.device)
     return unmatched
@@ -56,6 +62,8 @@ def load_state(targets: Iterable[tuple[str, Variable]], state: Mapping[str, Any]
 
 def _fitted(name: str, given: Any, variable: Variable) -> np.ndarray:
     values = Variable(given).numpy()
+    if not getattr(variable.data.flags, "writeable", True):
+        raise ValueError(f"{name} wraps a read-only array in the model; wrap a copy")
     if values.shape != variable.shape:
         raise ValueError(f"{name} has shape {values.shape}, but the model's has {variable.shape}")
     if values.dtype == variable.dtype:

@@ -2,7 +2,7 @@
 
 import math
 
-from nnparams import dtypes
+from nnparams import dtypes, overwrites
 from nnparams.autodiff import raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
 from nnparams.init import arguments
@@ -27,6 +27,7 @@ def clip_grad_norm(params: Parameters, max_norm: float) -> float:
     scale = limit / (norm + 1e-6)
     if math.isfinite(norm) and scale < 1:
         for gradient in gradients:
+            overwrites.record(gradient)
             with on_device_of(gradient):
                 gradient[...] = widen(gradient) * scale
     return norm

@@ -14,6 +14,7 @@ from nnparams import devices, dtypes
 from nnparams.autodiff import Variable, raw
 from nnparams.autodiff.arrays import cast
 from nnparams.devices import Array
+from nnparams.overwrites import owner_of
 
 MASTER = "master"
 """The float32 copy of a half-precision parameter, in which steps too small for it add up."""
@@ -86,7 +87,11 @@ class Pack:
 
 def make_packs(members: Iterable[tuple[Variable, State]], names: Sequence[str]) -> list[Pack]:
     groups: dict[object, list[tuple[Variable, State]]] = {}
+    owners = set()
     for parameter, state in members:
-        kind = (parameter.device, parameter.dtype, state.steps) if parameter.size <= _SMALL else id(parameter)
+        # Joined copies of one memory would write over each other's updates.
+        is_joined = parameter.size <= _SMALL and id(owner_of(parameter.data)) not in owners
+        owners.add(id(owner_of(parameter.data)))
+        kind = (parameter.device, parameter.dtype, state.steps) if is_joined else id(parameter)
         groups.setdefault(kind, []).append((parameter, state))
     return [Pack(group, names) for group in groups.values()]

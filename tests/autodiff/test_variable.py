@@ -30,7 +30,7 @@ def test_wrapping_copies_nothing():
 
 def test_it_reads_as_an_array(w):
     assert (w.shape, w.ndim, w.size, w.dtype, w.device, w.xp, len(w)) == ((3,), 1, 3, "float32", "cpu", np, 3)
-    assert (w.sum().item(), float(w[1]), int(w[2]), f"{w.mean():.1f}") == (6, 2, 3, "2.0")
+    assert (w.sum().item(), float(w.detach()[1]), int(w[2]), f"{w.mean():.1f}") == (6, 2, 3, "2.0")
     assert repr(w) == "Variable([1., 2., 3.], dtype=float32, requires_grad=True)"
     assert (w > 1).tolist() == [False, True, True]
     assert w.argmax() == 2
@@ -284,3 +284,22 @@ def test_threads_can_share_a_parameter(w):
     for thread in threads:
         thread.join()
     assert w.grad.tolist() == [800, 800, 800]
+
+
+def test_a_conversion_that_drops_a_gradient_is_not_silent():
+    w, plain = parameter(np.array([1.25, 2.0])), np.zeros(2)
+    with pytest.warns(UserWarning, match=r"use \.item"):
+        plain[0] = w[0]
+    assert plain[0] == 1.25 and round(w[0], 1) == 1.2
+
+
+def test_pytorchs_keywords_are_named():
+    with pytest.raises(TypeError, match="sum has no dim=; use axis="):
+        parameter(np.ones(2)).sum(dim=0)
+
+
+def test_unstack_differentiates():
+    w = parameter(np.ones((3, 2)))
+    first, second = np.unstack(w, axis=1)
+    (first + 2 * second).sum().backward()
+    assert w.grad.tolist() == [[1, 2]] * 3

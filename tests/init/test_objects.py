@@ -143,10 +143,11 @@ def test_a_window_reads_as_an_index_does():
         assert_same_bits(init.Normal().generate((4, 5, 6), rng=5, window=window), whole[window])
 
 
-def test_filling_a_variable_keeps_it_and_stops_a_stale_backward_pass():
+@pytest.mark.parametrize("through", [lambda w: w, lambda w: w.data, lambda w: w.data.T])
+def test_filling_a_variable_keeps_it_and_stops_a_stale_backward_pass(through):
     weight = nnparams.normal(3, 3)
-    loss = (weight * weight).sum()
-    assert init.Identity()(weight) is weight
+    loss, target = (weight * weight).sum(), through(weight)
+    assert init.Identity()(target) is target
     assert_same_bits(weight.data, np.eye(3, dtype="f"))
     with pytest.raises(RuntimeError, match="overwritten"):
         loss.backward()
@@ -171,7 +172,7 @@ def test_get_takes_every_form():
     for spec in "he_normal", "HeNormal", "HENORMAL", "kaiming_normal", init.HeNormal, nnparams.he_normal:
         assert init.get(spec) == init.HeNormal()
     assert init.get(np.float32(2)) == init.get(2) == init.Constant(2)
-    assert init.get([1, 2]) == init.get(np.array([1.0, 2.0]))
+    assert init.get([1, 2]) == init.get(np.array([1.0, 2.0])) == init.get(nnparams.parameter([1.0, 2.0]))
     assert init.get("signs") == Signs() and init.get("FoldedNormal") == init.get(folded_normal)
     assert_same_bits(init.get(lambda array: array.fill(3)).generate(2), np.full(2, 3, "f"))
     keyed = init.get(lambda array, rng: init.Normal()(array, rng=rng["mine"]))
@@ -245,6 +246,7 @@ def fails_halfway(array):
         ("identity", np.ones(3), {}, ValueError, "not a matrix"),
         ([1, 2], np.ones((2, 3)), {}, ValueError, "does not broadcast"),
         (lambda array: 0 * array, np.ones(3), {}, ValueError, "left elements unwritten"),
+        (np.ones, np.ones(3), {}, TypeError, "an array to fill in place"),
         (fails_halfway, np.ones(3), {}, KeyError, "halfway"),
     ],
 )

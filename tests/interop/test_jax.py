@@ -114,3 +114,11 @@ def test_four_devices_hold_the_plain_result():
         JAX_NUM_CPU_DEVICES=4,
     )
     assert printed == "4"
+
+
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
+def test_an_initializer_takes_out_sharding_as_jaxs_own_do(transform):
+    sharding = jax.NamedSharding(jax.make_mesh((1,), ("x",), devices=jax.devices()[:1]), jax.P("x"))
+    drawn = transform(lambda key: initializer("normal")(key, (4,), out_sharding=sharding))(jax.random.key(7))
+    assert drawn.sharding.is_equivalent_to(sharding, 1)
+    assert drawn.tolist() == init.Normal().generate(4, rng=7).tolist()

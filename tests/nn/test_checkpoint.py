@@ -223,3 +223,14 @@ def test_a_file_of_format_1_opens_whole():
     optimizer = optim.AdamW(model.parameters())
     load(FIXTURE.with_suffix(".safetensors"), model, optimizer)
     assert contents(model, optimizer) == json.loads(FIXTURE.with_suffix(".json").read_text())
+
+
+def test_momentum_that_is_switched_on_between_steps_is_saved_as_zero(path):
+    model = nn.Linear(2, 2)
+    optimizer = optim.SGD(model.parameters())
+    model(np.ones((1, 2))).sum().backward()
+    optimizer.step()
+    optimizer.momentum = 0.9
+    save(path, model, optimizer)
+    load(path, model, optimizer)
+    assert optimizer.state[model.weight].arrays["velocity"].tolist() == [[0, 0], [0, 0]]

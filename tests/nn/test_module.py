@@ -183,3 +183,23 @@ def test_the_framework_needs_no_heavy_import():
         print(sys.modules.keys() & {"safetensors", "matplotlib", "numba", "ml_dtypes"})
     """
     assert run_python(code) == "set()"
+
+
+@pytest.mark.parametrize("replace", [lambda w: w * 0.1, lambda w: w.data, lambda w: w.detach()])
+def test_a_parameter_cannot_be_replaced_by_what_would_not_be_saved(replace):
+    layer = nn.Linear(2, 2)
+    with pytest.raises(TypeError, match=r"Linear\.weight is a parameter"):
+        layer.weight = replace(layer.weight)
+    layer.weight, layer.bias = parameter(replace(layer.weight)), None
+    assert list(layer.state_dict()) == ["weight"]
+
+
+def test_loading_swaps_the_models_own_arrays_and_checks_that_it_can_write():
+    model = nn.Module()
+    model.a, model.b = parameter(np.zeros(2)), parameter(np.ones(2))
+    model.load_state_dict({"a": model.b, "b": model.a})
+    assert (model.a.tolist(), model.b.tolist()) == ([1, 1], [0, 0])
+    model.b.data.flags.writeable = False
+    with pytest.raises(ValueError, match="b wraps a read-only array"):
+        model.load_state_dict({"a": np.zeros(2), "b": np.ones(2)})
+    assert model.a.tolist() == [1, 1]

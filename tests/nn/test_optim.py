@@ -177,3 +177,20 @@ def test_memory_stays_flat_over_ten_thousand_steps():
     finally:
         gc.enable()
     assert blocks[1] - blocks[0] < 500
+
+
+def test_two_parameters_on_one_memory_both_take_their_step():
+    shared = np.ones((2, 2))
+    w, transposed = parameter(shared), parameter(shared.T)
+    (w.sum() + transposed.sum()).backward()
+    optim.SGD([w, transposed], lr=0.25).step()
+    assert (shared == 0.5).all()
+
+
+def test_clipping_stops_a_backward_pass_that_needs_the_old_gradient():
+    w = ones(2)
+    (9 * w).sum().backward()
+    penalty = (w * w.grad).sum()
+    optim.clip_grad_norm([w], 1)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        penalty.backward()

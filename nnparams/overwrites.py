@@ -4,7 +4,9 @@ Steps and writes take their times from one clock. Writes are filed under the arr
 memory, so every view of it, and every Variable on it, is covered.
 """
 
+import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -17,7 +19,10 @@ latest = 0
 """The time of the last write. Steps that are newer, as nearly all are, need no check."""
 
 _written_at: dict[int, int] = {}
+_watchers: dict[int, Any] = {}
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def owner_of(array: Array) -> Array:
@@ -30,13 +35,17 @@ def owner_of(array: Array) -> Array:
     return owner
 
 
+def _forget(key: int, _: object) -> None:
+    del _written_at[key], _watchers[key]
+
+
 def record(array: Array) -> None:
     global latest
     owner = owner_of(array)
     key = id(owner)
     with _lock:
         if key not in _written_at:
-            weakref.finalize(owner, _written_at.pop, key, None)
+            _watchers[key] = weakref.ref(owner, functools.partial(_forget, key))
         _written_at[key] = latest = tick()
 
 
