@@ -7,7 +7,7 @@ from nnparams import devices
 from nnparams.autodiff.arrays import as_array
 from nnparams.autodiff.autograd_internals import ArrayVSpace, has_space
 from nnparams.autodiff.dispatch import raw
-from nnparams.autodiff.variable import Variable, is_frozen, parameter
+from nnparams.autodiff.variable import Variable, is_frozen
 from nnparams.devices import Array
 
 
@@ -41,7 +41,7 @@ class Space(ArrayVSpace):
         with devices.activate(self.device):
             total = raw(x) + raw(y)
         # `check_grads` differentiates at nudged points, which must take our rules too.
-        return parameter(total) if type(x) is Variable and x.requires_grad else total
+        return Variable(total, requires_grad=True) if type(x) is Variable and x.requires_grad else total
 
     def _mut_add(self, x: Any, y: Any) -> Array:
         with devices.activate(self.device):

@@ -185,13 +185,26 @@ def test_the_framework_needs_no_heavy_import():
     assert run_python(code) == "set()"
 
 
-@pytest.mark.parametrize("replace", [lambda w: w * 0.1, lambda w: w.data, lambda w: w.detach()])
+@pytest.mark.parametrize("replace", [lambda w: w.data, lambda w: w.detach()])
 def test_a_parameter_cannot_be_replaced_by_what_would_not_be_saved(replace):
     layer = nn.Linear(2, 2)
     with pytest.raises(TypeError, match=r"Linear\.weight is a parameter"):
         layer.weight = replace(layer.weight)
     layer.weight, layer.bias = parameter(replace(layer.weight)), None
     assert list(layer.state_dict()) == ["weight"]
+
+
+def test_a_computed_value_may_stand_in_for_a_parameter_but_not_be_saved():
+    layer = nn.Linear(2, 2)
+    weight = layer.weight
+    layer.weight = weight * 2
+    layer.eval()(np.ones((1, 2))).sum().backward()
+    assert (weight.grad == 2).all()
+    for call in layer.parameters, layer.state_dict:
+        with pytest.raises(TypeError, match=r"Linear\.weight is a parameter"):
+            call()
+    layer.weight = weight
+    assert list(layer.state_dict()) == ["weight", "bias"]
 
 
 def test_loading_swaps_the_models_own_arrays_and_checks_that_it_can_write():
