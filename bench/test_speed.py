@@ -12,7 +12,7 @@ ENTRIES = [
 ]
 
 
-@pytest.mark.benchmark(max_time=0.3, min_rounds=3)
+@pytest.mark.benchmark(max_time=0.5, min_rounds=3)
 @pytest.mark.parametrize(("section", "job", "who", "set_up"), ENTRIES)
 def test_speed(benchmark, section, job, who, set_up):
     call = set_up()

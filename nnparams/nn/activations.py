@@ -17,6 +17,7 @@ from nnparams.nn.normal_cdf import normal_cdf
 from nnparams.random import RngLike
 
 _APPROXIMATIONS = ("none", "tanh")
+_WORTH_ZEROS = 8192  # elements
 
 
 def _sigmoid_forward(x: Array) -> Array:
@@ -24,7 +25,14 @@ def _sigmoid_forward(x: Array) -> Array:
         return 1 / (np.exp(-x) + 1)
 
 
-_relu = operation("relu", lambda x: np.maximum(x, 0), lambda g, z, x: g * (z > 0))
+def _relu_forward(x: Array) -> Array:
+    if type(x) is not np.ndarray or x.size < _WORTH_ZEROS:
+        return np.maximum(x, 0)
+    zeros = np.zeros_like(x)  # NumPy vectorises `maximum` between arrays, but not against a scalar
+    return np.maximum(x, zeros, out=zeros)
+
+
+_relu = operation("relu", _relu_forward, lambda g, z, x: g * (z > 0))
 _sigmoid = operation("sigmoid", _sigmoid_forward, lambda g, z, x: (1 - z) * z * g)
 _tanh = in_working_precision(np.tanh)
 _threshold = in_working_precision(lambda x, threshold: np.where(x <= threshold, 0, x))

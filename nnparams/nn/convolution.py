@@ -40,7 +40,9 @@ def _patches_rule(g: Any, z: Any, patches: Any, weight: Any, bias: Any, groups: 
 
 
 def _weight_rule(g: Any, z: Any, patches: Any, weight: Any, bias: Any, groups: int) -> Any:
-    return (_by_group(g, groups) @ _by_group(patches, groups).swapaxes(1, 2)).reshape(weight.shape)
+    # BLAS is up to twice as fast with the patches on the left.
+    transposed = _by_group(patches, groups) @ _by_group(g, groups).swapaxes(1, 2)
+    return transposed.swapaxes(1, 2).reshape(weight.shape)
 
 
 _filter = operation("conv2d", _filter_forward, _patches_rule, _weight_rule, lambda g, *_: g.sum(axis=1))

@@ -1,4 +1,5 @@
 import math
+import sys
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
 from nnparams import init
 from nnparams.interop.torch import initialize
+from tests.support import run_python
 
 GPT2 = GPT2Config(
     vocab_size=200, n_positions=32, n_embd=64, n_layer=3, n_head=2, bos_token_id=1, eos_token_id=2
@@ -71,3 +73,28 @@ def test_llamas_rotary_buffers_are_named_when_missing():
 def test_gpt2s_conv1d_needs_a_layout():
     with pytest.raises(ValueError, match="a Conv1D does not say"):
         initialize(on_meta(GPT2LMHeadModel, GPT2), {"*.c_fc.weight": "he_normal"} | GPT2_RULES, device="cpu")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_materialising_gpt2_takes_under_one_percent_more_than_its_weights():
+    code = """
+        import pathlib, re, torch, transformers
+        from nnparams.interop.torch import initialize
+
+        def memory(field):
+            status = pathlib.Path("/proc/self/status").read_text()
+            return 1024 * int(re.search(field + r":\\s+(\\d+)", status)[1])
+
+        rules = {"*.bias": "zeros", "*.ln_*.weight": "ones", "*": "normal"}
+        with torch.device("meta"):
+            small, model = (
+                transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+                for sizes in ({"n_layer": 1, "n_embd": 24}, {})
+            )
+        initialize(small, rules, rng=0, device="cpu")  # loads the kernel and starts the threads
+        pathlib.Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = memory("VmRSS")
+        initialize(model, rules, rng=0, device="cpu")
+        print((memory("VmHWM") - before) / sum(parameter.nbytes for parameter in model.parameters()))
+    """
+    assert 0.95 < float(run_python(code)) < 1.01

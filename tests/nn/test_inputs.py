@@ -119,3 +119,8 @@ def test_a_seeded_dropout_layer_repeats_a_sequence_and_not_a_mask():
         [layer(np.ones(64)) for _ in range(2)] for layer in (nn.Dropout(rng=1), nn.Dropout(rng=1))
     )
     assert np.array_equal(first, second) and not np.array_equal(*first)
+
+
+def test_relu_of_a_large_strided_array():
+    x = np.random.default_rng(0).normal(size=(300, 200)).T[::2]
+    np.testing.assert_array_equal(nn.relu(x), np.where(x > 0, x, 0))
