@@ -13,7 +13,7 @@ from bench.job import FILL, OURS
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- The benchmark command rewrites all that follows. -->"
 CHARTED = (
-    r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000)"
+    r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000×)"
     r"|GPT|Llama|batch|XOR|warm"
 )
 
@@ -84,13 +84,13 @@ def chart(run):
     )
     labels = [f"{row.lead:.1f}× {min(row.peers, key=row.peers.get)}" for row in rows]
     axes.bar_label(bars, labels, padding=3, fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
+    axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
     axes.set(
         xscale="log",
         xlim=(0.5, 2.5 * max(row.lead for row in rows)),
         xlabel="speed, as a multiple of the fastest peer's",
     )
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20], [f"{tick}×" for tick in ticks])
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50], [f"{tick}×" for tick in ticks])
     axes.tick_params(labelsize=8.5)
     axes.margins(y=0.01)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,4 +1,5 @@
 import time
+import timeit
 
 import pytest
 
@@ -12,14 +13,17 @@ ENTRIES = [
 ]
 
 
-@pytest.mark.benchmark(max_time=0.5, min_rounds=3)
+@pytest.mark.benchmark(max_time=0.5)
 @pytest.mark.parametrize(("section", "job", "who", "set_up"), ENTRIES)
 def test_speed(benchmark, section, job, who, set_up):
     call = set_up()
     time.sleep(0.1)  # the last contestant's threads may still be spinning
-    warm = time.monotonic() + 0.3  # a virtual machine is slow to hand out memory that has lain idle
-    while time.monotonic() < warm:
-        call()
+    warm_up, start = [], time.monotonic()  # a virtual machine is slow to hand out memory that has lain idle
+    while time.monotonic() - start < (1 if len(warm_up) < 15 else 0.3):
+        warm_up.append(timeit.timeit(call, number=1))
     benchmark.group = f"{section}: {job}"
     benchmark.extra_info.update(section=section, job=job, who=who)
-    benchmark(call)
+    if min(warm_up) < 1e-3:
+        benchmark(call)
+    else:  # one slow call would leave the plugin's own calibration with too few rounds
+        benchmark.pedantic(call, rounds=max(3, round(0.8 / min(warm_up))))

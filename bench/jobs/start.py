@@ -15,6 +15,6 @@ def process(code, **environment):
 
 
 def jobs():
-    yield Job("cache warm", {OURS: process(FIRST_PARAMETER), "PyTorch": process(IN_TORCH)})
+    yield Job("first parameter, cache warm", {OURS: process(FIRST_PARAMETER), "PyTorch": process(IN_TORCH)})
     cold = process(FIRST_PARAMETER, NNPARAMS_CACHE_DIR=os.devnull)
-    yield Job("cache cold: the first call ever", {OURS: cold, "PyTorch": process(IN_TORCH)})
+    yield Job("first parameter ever, cache cold", {OURS: cold, "PyTorch": process(IN_TORCH)})
