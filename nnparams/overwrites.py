@@ -6,13 +6,12 @@ memory, so every view of it, and every Variable on it, is covered.
 
 import functools
 import itertools
-import os
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from nnparams.devices import Array, is_array
+from nnparams.scopes import fork_safe_lock
 
 tick = itertools.count(1).__next__
 latest = 0
@@ -20,9 +19,7 @@ latest = 0
 
 _written_at: dict[int, int] = {}
 _watchers: dict[int, Any] = {}
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = fork_safe_lock()
 
 
 def owner_of(array: Array) -> Array:

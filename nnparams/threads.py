@@ -5,8 +5,10 @@ import contextlib
 import contextvars
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
+
+from nnparams.scopes import at_fork, scoped
 
 Task = TypeVar("Task")
 
@@ -31,14 +33,9 @@ def count() -> int:
     return min(int(outermost) or _cores(), _cores()) if outermost.isdecimal() else _cores()
 
 
-@contextlib.contextmanager
-def limit(threads: int) -> Iterator[None]:
+def limit(threads: int) -> contextlib.AbstractContextManager[None]:
     """Use exactly `threads` threads for each large fill that this block makes."""
-    token = _limit.set(threads)
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+    return scoped(_limit, threads)
 
 
 @functools.cache
@@ -48,8 +45,7 @@ def _pool() -> Any:
     return ThreadPoolExecutor(_cores(), "nnparams")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the pool's threads
+at_fork(after_in_child=_pool.cache_clear)  # a child has none of the pool's threads
 
 
 def for_each(function: Callable[[Task], object], tasks: Iterable[Task]) -> None:

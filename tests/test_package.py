@@ -11,6 +11,7 @@ from nnparams import glorot_uniform
 from tests.support import ROOT, run_python
 
 LAYERS = [
+    {"scopes"},
     {"devices", "dtypes", "tables", "threads"},
     {"overwrites"},
     {"random"},

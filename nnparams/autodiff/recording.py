@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Iterator
 
 from nnparams.autodiff.autograd_internals import EAGER, innermost_level
+from nnparams.scopes import scoped
 
 _NOTHING = EAGER - 1
 _paused = contextvars.ContextVar("nnparams.paused_level", default=_NOTHING)
@@ -16,18 +17,9 @@ paused_level = _paused.get
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Stop the tape and every `autograd.grad` under way. One that starts in the block still works."""
-    with _pausing(innermost_level()):
+    with scoped(_paused, innermost_level()):
         yield
 
 
 def resumed() -> contextlib.AbstractContextManager[None]:
-    return _pausing(_NOTHING)
-
-
-@contextlib.contextmanager
-def _pausing(level: float) -> Iterator[None]:
-    token = _paused.set(level)
-    try:
-        yield
-    finally:
-        _paused.reset(token)
+    return scoped(_paused, _NOTHING)

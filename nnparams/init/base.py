@@ -14,7 +14,7 @@ from nnparams.init import arguments, config
 from nnparams.init.arguments import Shape, ShapeLike, Window
 from nnparams.init.block import Block, check_memory, writable, write_nothing
 from nnparams.init.fans import Axes
-from nnparams.random.keys import Key, RngLike, draw, drawing_from
+from nnparams.random.keys import DIGEST_SIZE, Key, RngLike, draw, drawing_from
 from nnparams.random.launch import Writer
 
 Maker = Callable[[RngLike], Array]
@@ -111,7 +111,7 @@ class Initializer:
         entire = Block.entire(block.whole, block.dtype, block.device)
 
         def write(out: Array, digest: bytes) -> None:
-            scratch, key = entire.allocator()(), Key.from_digest(digest or bytes(16))
+            scratch, key = entire.allocator()(), Key.from_digest(digest or bytes(DIGEST_SIZE))
             bits, unwritten = scratch.view(f"i{scratch.itemsize}"), _UNWRITTEN[scratch.itemsize]
             bits.fill(unwritten)
             with drawing_from(key):  # so that even a draw with no rng= follows the key

@@ -25,9 +25,7 @@ def _orthogonal_writer(block: Block, letters: str, gain: float) -> Writer:
     order = sorted(range(len(letters)), key=lambda axis: (letters[axis] != "b", letters[axis] != "o"))
     unflattened = [block.whole[axis] for axis in order]
     restored = [order.index(axis) for axis in range(len(order))]
-    in_place = order == restored == sorted(order) and block == Block.entire(
-        block.whole, work.dtype, block.device
-    )
+    in_place = order == sorted(order) and block == Block.entire(block.whole, work.dtype, block.device)
     try:
         allocate = None if in_place else work.allocator()
     except MemoryError:

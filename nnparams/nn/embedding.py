@@ -9,7 +9,7 @@ from nnparams.autodiff.arrays import cast, widen, zeros
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import arguments
-from nnparams.init.fans import Axes
+from nnparams.init.layer_defaults import embedding_axes
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import checked_indices
 from nnparams.nn.layer import Layer
@@ -59,7 +59,7 @@ class Embedding(Layer):
         if padding_idx is not None and not -rows <= arguments.integer("padding_idx", padding_idx) < rows:
             raise ValueError(f"padding_idx={padding_idx!r} is out of range; use 0 to {rows - 1}")
         self.padding_idx = None if padding_idx is None else int(padding_idx) % rows
-        axes = Axes("oi", fans=(width, width))
+        axes = embedding_axes(width)
         self._create(dtype, device, rng, weight=((rows, width), weight_init, init.Normal(), axes))
 
     def _after_drawing(self, name: str) -> None:

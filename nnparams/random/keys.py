@@ -5,20 +5,21 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Iterator
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnparams.scopes import at_fork, scoped
+
 RngLike: TypeAlias = "int | np.integer | Key | Generator | np.random.Generator | np.random.RandomState | None"
 
-_DIGEST_SIZE = 16
-_DIGESTS = 1 << 8 * _DIGEST_SIZE
+DIGEST_SIZE = 16
+_DIGESTS = 1 << 8 * DIGEST_SIZE
 
 
 def _hash(message: bytes) -> bytes:
-    return blake2b(message, digest_size=_DIGEST_SIZE).digest()
+    return blake2b(message, digest_size=DIGEST_SIZE).digest()
 
 
 def _is_integer(value: object) -> bool:
@@ -36,7 +37,7 @@ def draw(rng: RngLike) -> bytes:
     if isinstance(rng, Generator):
         return rng.next_digest()
     if isinstance(rng, (np.random.Generator, np.random.RandomState)):
-        return rng.bytes(_DIGEST_SIZE)
+        return rng.bytes(DIGEST_SIZE)
     raise TypeError(
         f"rng={rng!r} is not a source of randomness; pass an integer, a Key, an nnparams.Generator, "
         "a NumPy Generator or RandomState, or None for the global generator"
@@ -58,8 +59,8 @@ class Key:
 
     @classmethod
     def from_digest(cls, digest: bytes) -> "Key":
-        if not isinstance(digest, bytes) or len(digest) != _DIGEST_SIZE:
-            raise ValueError(f"digest={digest!r} is not a key's digest, which is {_DIGEST_SIZE} bytes")
+        if not isinstance(digest, bytes) or len(digest) != DIGEST_SIZE:
+            raise ValueError(f"digest={digest!r} is not a key's digest, which is {DIGEST_SIZE} bytes")
         key = object.__new__(cls)
         key._digest = digest
         return key
@@ -108,19 +109,19 @@ class Generator:
 
     def seed(self, seed: RngLike = None) -> None:
         """Start again from `seed`, or from the system's entropy."""
-        origin = os.urandom(_DIGEST_SIZE) if seed is None else draw(seed)
+        origin = os.urandom(DIGEST_SIZE) if seed is None else draw(seed)
         self.state = {"next": _hash(b"generator:" + origin).hex(), "seeded": seed is not None}
 
     def next_digest(self) -> bytes:
         with self._lock:
             position = self._position
             self._position = (position + 1) % _DIGESTS
-        return position.to_bytes(_DIGEST_SIZE, "little")
+        return position.to_bytes(DIGEST_SIZE, "little")
 
     @property
     def state(self) -> dict[str, Any]:
         """The position, as JSON can hold it. Assign it back to resume."""
-        return {"next": self._position.to_bytes(_DIGEST_SIZE, "little").hex(), "seeded": self._seeded}
+        return {"next": self._position.to_bytes(DIGEST_SIZE, "little").hex(), "seeded": self._seeded}
 
     @state.setter
     def state(self, state: dict[str, Any]) -> None:
@@ -157,8 +158,7 @@ def _after_fork() -> None:
         generator._after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)
 
 
 def seed(seed: RngLike = None) -> None:
@@ -166,11 +166,6 @@ def seed(seed: RngLike = None) -> None:
     global_generator.seed(seed)
 
 
-@contextlib.contextmanager
-def drawing_from(rng: RngLike) -> Iterator[None]:
+def drawing_from(rng: RngLike) -> contextlib.AbstractContextManager[None]:
     """In this block, `rng=None` draws from `Generator(Key(rng))`, and the global generator stands still."""
-    token = _ambient.set(Generator(Key(rng)))
-    try:
-        yield
-    finally:
-        _ambient.reset(token)
+    return scoped(_ambient, Generator(Key(rng)))

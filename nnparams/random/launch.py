@@ -10,6 +10,7 @@ from nnparams import devices, threads
 from nnparams.devices import Array
 from nnparams.random import loading
 from nnparams.random.grid import Grid
+from nnparams.random.keys import DIGEST_SIZE
 from nnparams.random.laws import Law
 
 Writer = Callable[[Array, bytes], None]
@@ -54,7 +55,7 @@ def _on_cuda(kernel: loading.Kernel, law: bytes, grid: Grid, device: str) -> Wri
     jobs = [piece.pack() + law for piece in grid.pieces(size)]
     blocks = size // min(grid.axes[0].extent, 4)
     teams = min(blocks // _TEAM + 1, _MOST_TEAMS)
-    record = np.dtype([("bytes", np.uint8, 16 + len(jobs[0]))])
+    record = np.dtype([("bytes", np.uint8, DIGEST_SIZE + len(jobs[0]))])
 
     def write(out: Array, digest: bytes) -> None:
         for job in jobs:  # CuPy passes a NumPy array of size one by value

@@ -1,9 +1,8 @@
 """Kernels ready to call: from memory, else from the disk cache, else from the compiler."""
 
 import ctypes
-import logging  # noqa: F401  (see the fork hooks)
+import logging  # noqa: F401  (see the lock)
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +10,7 @@ from typing import Any
 
 from nnparams import devices
 from nnparams.random import cache
+from nnparams.scopes import fork_safe_lock
 
 Kernel = Callable[..., None]
 
@@ -19,10 +19,8 @@ _loaded: dict[tuple[str, str, str], Kernel] = {}
 _engines: list[Any] = []  # they own the machine code, which must last as long as the process
 
 # Threads that want one kernel compile it once, and a fork never catches the compiler halfway.
-# Later hooks run first. logging's must be earlier, or it would hold a lock that the compiler needs.
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# Later fork hooks run first. logging's must be earlier, or it would hold a lock that numba needs.
+_lock = fork_safe_lock()
 
 
 def kernel(sampler: str, dtype: str, device: str) -> Kernel:

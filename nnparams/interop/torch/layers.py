@@ -11,7 +11,7 @@ from torch.nn.modules.conv import _ConvNd
 from nnparams import init
 from nnparams.init.arguments import Shape
 from nnparams.init.fans import Axes
-from nnparams.init.layer_defaults import pytorch_uniform
+from nnparams.init.layer_defaults import embedding_axes, pytorch_uniform
 
 
 class Role(NamedTuple):
@@ -59,8 +59,7 @@ def _convolution(layer: _ConvNd) -> Roles:
 
 def _embedding(layer: nn.Embedding | nn.EmbeddingBag) -> Roles:
     width = layer.embedding_dim
-    axes = Axes("oi", fans=(width, width) if width else None)
-    yield "weight", Role((layer.num_embeddings, width), _NORMAL, axes, layer.padding_idx)
+    yield "weight", Role((layer.num_embeddings, width), _NORMAL, embedding_axes(width), layer.padding_idx)
 
 
 def _norm(shape: Sequence[int]) -> Roles:

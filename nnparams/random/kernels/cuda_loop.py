@@ -17,11 +17,12 @@ from nnparams.random.kernels.job import (
     pair_sampler,
 )
 from nnparams.random.kernels.lowering import Function, inlined
+from nnparams.random.keys import DIGEST_SIZE
 from nnparams.random.laws import PACKED_LAW_SIZE
 
 ARGUMENTS = (types.CPointer(uint8), uint64, uint64, types.CPointer(int64), int64, int64)
 
-RECORD_SIZE = 16 + PACKED_SIZE + PACKED_LAW_SIZE
+RECORD_SIZE = DIGEST_SIZE + PACKED_SIZE + PACKED_LAW_SIZE
 
 # The digest and the job travel as one by-value argument, so a launch copies nothing from the host.
 ENTRY = f"""
