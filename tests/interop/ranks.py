@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import math
+import os
 
 import pytest
 import torch
@@ -160,3 +161,5 @@ def main(rank, size, store):
         check_model("meta", square["data"], square["tensor"])
     dist.barrier()
     dist.destroy_process_group()
+    # gloo's workers outlive the group, and one that frees a tensor while Python finalizes aborts.
+    os._exit(0)
