@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes
+from nnparams.arguments import integer
 from nnparams.autodiff import Variable
-from nnparams.init.arguments import integer
 from nnparams.nn.module import Module, check_model, named_generators, named_state
 from nnparams.nn.state import Unmatched
 from nnparams.optim import Optimizer

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, init
+from nnparams import arguments, devices, init
 from nnparams.autodiff import Variable, new_parameter
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
 from nnparams.init.base import Initializer, Maker
 from nnparams.random import RngLike
 

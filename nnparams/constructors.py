@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnparams import init
+from nnparams.arguments import ShapeLike
 from nnparams.autodiff import Variable
 from nnparams.construction import construct
 from nnparams.dtypes import DTypeLike
-from nnparams.init.arguments import ShapeLike
 from nnparams.random import RngLike
 
 Fans = Sequence[float] | None

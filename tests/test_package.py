@@ -12,7 +12,7 @@ from tests.support import ROOT, run_python
 
 LAYERS = [
     {"scopes"},
-    {"devices", "dtypes", "tables", "threads"},
+    {"arguments", "devices", "dtypes", "tables", "threads"},
     {"overwrites"},
     {"random"},
     {"autodiff", "init"},

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import init
+from nnparams import arguments, init
+from nnparams.arguments import ShapeLike
 from nnparams.autodiff import Variable, input, parameter
 from nnparams.autodiff import no_grad as noGrad
 from nnparams.construction import construct
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import ShapeLike
 
 __all__ = [
     "constant",

@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnparams import devices, dtypes, init
+from nnparams import arguments, devices, dtypes, init
+from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.compat import dialect
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import Shape, ShapeLike, Window
 from nnparams.init.base import Maker
 from nnparams.init.block import Block
 from nnparams.random import RngLike

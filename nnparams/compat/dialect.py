@@ -4,8 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from nnparams import init
-from nnparams.init import arguments
+from nnparams import arguments, init
 from nnparams.init.block import Block
 from nnparams.init.fans import DEFAULT_LAYOUT
 from nnparams.random.launch import Writer

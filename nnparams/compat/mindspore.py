@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices
+from nnparams import arguments, devices
 from nnparams import init as natives
+from nnparams.arguments import ShapeLike
 from nnparams.autodiff import Variable, new_parameter
 from nnparams.compat import dialect
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import ShapeLike
 from nnparams.init.registry import Function
 from nnparams.random import RngLike
 

@@ -7,11 +7,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from nnparams import devices, dtypes, overwrites
+from nnparams import arguments, devices, dtypes, overwrites
+from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
-from nnparams.init import arguments, config
-from nnparams.init.arguments import Shape, ShapeLike, Window
+from nnparams.init import config
 from nnparams.init.block import Block, check_memory, writable, write_nothing
 from nnparams.init.fans import Axes
 from nnparams.random.keys import DIGEST_SIZE, Key, RngLike, draw, drawing_from

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnparams import devices, dtypes, threads
+from nnparams.arguments import Shape, Window
 from nnparams.devices import Array
 from nnparams.dtypes import DType
-from nnparams.init.arguments import Shape, Window
 from nnparams.random import launch
 from nnparams.random.grid import Grid
 from nnparams.random.laws import Law

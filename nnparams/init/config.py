@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.init import arguments
+from nnparams import arguments
 
 registered: dict[str, Callable[..., Any]] = {}
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices
+from nnparams import arguments, devices
 from nnparams.devices import Array
-from nnparams.init import arguments
 from nnparams.init.base import Initializer
 from nnparams.init.block import Block, write_nothing
 from nnparams.init.constants import rounded

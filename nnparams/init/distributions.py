@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nnparams import dtypes
-from nnparams.init import arguments
+from nnparams import arguments, dtypes
 from nnparams.init.base import Initializer
 from nnparams.init.block import Block
 from nnparams.random import laws

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any, NamedTuple
 
-from nnparams.init import arguments
-from nnparams.init.arguments import Shape, ShapeLike
+from nnparams import arguments
+from nnparams.arguments import Shape, ShapeLike
 
 DEFAULT_LAYOUT = "oi..."
 

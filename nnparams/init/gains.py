@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.init import arguments
+from nnparams import arguments
 
 _LINEAR = ("linear", "identity", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = {

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from nnparams import devices, dtypes
+from nnparams import arguments, devices, dtypes
 from nnparams.devices import Array
-from nnparams.init import arguments, haar
+from nnparams.init import haar
 from nnparams.init.block import Block, write_nothing
 from nnparams.init.fans import extent, roles
 from nnparams.init.laid_out import LaidOut

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, NamedTuple
 
-from nnparams.init.arguments import Shape
+from nnparams.arguments import Shape
 from nnparams.init.base import Initializer
 from nnparams.tables import format_table
 

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from nnparams import arguments
 from nnparams.devices import Array
-from nnparams.init import arguments, config
+from nnparams.init import config
 from nnparams.init.base import Initializer
 from nnparams.init.constants import Constant
 from nnparams.random import Key

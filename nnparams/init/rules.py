@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from nnparams.arguments import Shape
 from nnparams.dtypes import DTypeLike
-from nnparams.init.arguments import Shape
 from nnparams.init.base import Initializer
 from nnparams.init.fans import Axes
 from nnparams.init.plan import KEEP, Keep, Plan, Step

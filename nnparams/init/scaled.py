@@ -4,8 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from nnparams import dtypes
-from nnparams.init import arguments
+from nnparams import arguments, dtypes
 from nnparams.init.block import Block
 from nnparams.init.fans import check_fans, fans
 from nnparams.init.laid_out import LaidOut

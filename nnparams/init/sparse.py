@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from nnparams import devices, dtypes, threads
+from nnparams import arguments, devices, dtypes, threads
 from nnparams.devices import Array
-from nnparams.init import arguments
 from nnparams.init.base import Initializer
 from nnparams.init.block import Block
 from nnparams.random import Key, laws

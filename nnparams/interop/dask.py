@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes, init, threads
+from nnparams import arguments, devices, dtypes, init, threads
+from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.dtypes import DType, DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import Shape, ShapeLike, Window
 from nnparams.init.registry import InitializerLike
 from nnparams.interop import extras
 from nnparams.random import Key, RngLike

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import dtypes, init
+from nnparams import arguments, dtypes, init
+from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.dtypes import DType, DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import Shape, ShapeLike, Window
 from nnparams.init.block import check_fits
 from nnparams.init.fans import Axes
 from nnparams.init.registry import InitializerLike

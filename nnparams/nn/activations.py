@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from nnparams import arguments
 from nnparams.autodiff import operation
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import Constant, arguments
+from nnparams.init import Constant
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import VECTOR, Layer

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from nnparams import devices, dtypes, init
+from nnparams import arguments, devices, dtypes, init
 from nnparams.autodiff import operation, raw
 from nnparams.autodiff.arrays import cast, widen, zeros
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
 from nnparams.init.layer_defaults import embedding_axes
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import checked_indices

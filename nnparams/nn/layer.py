@@ -3,9 +3,9 @@
 from typing import Any
 
 from nnparams import init
+from nnparams.arguments import Shape
 from nnparams.autodiff import new_parameter
 from nnparams.dtypes import DTypeLike
-from nnparams.init.arguments import Shape
 from nnparams.init.fans import Axes
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.module import Module

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from nnparams import arguments
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
 from nnparams.init.fans import Axes
 from nnparams.init.layer_defaults import pytorch_uniform
 from nnparams.init.registry import InitializerLike

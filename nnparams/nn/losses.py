@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnparams import devices
+from nnparams import arguments, devices
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
-from nnparams.init import arguments
 from nnparams.nn.activations import sigmoid
 from nnparams.nn.inputs import as_value, checked_indices, in_working_precision, is_first_order, like
 from nnparams.nn.probabilities import log_softmax, shifted, softmax

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from nnparams import devices, init
+from nnparams import arguments, devices, init
 from nnparams.autodiff import raw
-from nnparams.init import arguments
 from nnparams.nn.inputs import as_value, in_working_precision
 from nnparams.nn.module import Module
 from nnparams.random import Generator, RngLike

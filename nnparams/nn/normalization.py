@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes, init
+from nnparams import arguments, devices, dtypes, init
+from nnparams.arguments import ShapeLike
 from nnparams.autodiff import operation, raw
 from nnparams.autodiff.arrays import widen
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import arguments
-from nnparams.init.arguments import ShapeLike
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, is_first_order, like
 from nnparams.nn.layer import VECTOR, Layer

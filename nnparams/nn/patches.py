@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nnparams import devices
+from nnparams.arguments import Shape
 from nnparams.autodiff import operation
 from nnparams.autodiff.arrays import zeros
 from nnparams.devices import Array
-from nnparams.init.arguments import Shape
 from nnparams.nn.inputs import InputError
 
 Pair = tuple[int, int]

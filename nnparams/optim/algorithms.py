@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from nnparams import arguments
+from nnparams.arguments import flag, fraction, non_negative
 from nnparams.autodiff.arrays import on_device_of
 from nnparams.devices import Array
-from nnparams.init import arguments
-from nnparams.init.arguments import flag, fraction, non_negative
 from nnparams.optim.base import Optimizer, Parameters
 
 # With no gradient, as behind a dead unit, a moment decays into the subnormal numbers and stays there,

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnparams import devices
+from nnparams.arguments import non_negative
 from nnparams.autodiff import Variable
 from nnparams.autodiff.variable import last_step
 from nnparams.devices import Array
-from nnparams.init.arguments import non_negative
 from nnparams.optim.packs import Pack, State, make_packs
 
 Parameters = Iterable[Variable] | Mapping[str, Variable] | Variable

@@ -2,10 +2,9 @@
 
 import math
 
-from nnparams import dtypes, overwrites
+from nnparams import arguments, dtypes, overwrites
 from nnparams.autodiff import raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
-from nnparams.init import arguments
 from nnparams.optim.base import Parameters, distinct
 
 

@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.conv import _ConvNd
 
 from nnparams import init
-from nnparams.init.arguments import Shape
+from nnparams.arguments import Shape
 from nnparams.init.fans import Axes
 from nnparams.init.layer_defaults import embedding_axes, pytorch_uniform
 

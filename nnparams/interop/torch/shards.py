@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from nnparams.init.arguments import Window
+from nnparams.arguments import Window
 
 
 class Part(NamedTuple):
