@@ -14,6 +14,7 @@ ShapeLike = Any
 Window = tuple[slice, ...]
 
 MOST_ELEMENTS = 2**62
+DEEPEST = 100
 _ONLY_INT = frozenset({int})
 
 
@@ -131,3 +132,14 @@ def window(value: Window | slice | None, whole: Shape) -> tuple[Shape, Shape]:
     if any(span.step != 1 for span in ranges):
         raise ValueError(f"window={value!r} has a step; take a window of step 1, and then index the result")
     return tuple(span.start for span in ranges), tuple(map(len, ranges))
+
+
+def nested(name: str, value: Any) -> Any:
+    """`value`, if its dicts, lists and tuples nest at most `DEEPEST` deep, and so are safe to recurse on."""
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        holders = {id(item): item for item in level if isinstance(item, (dict, list, tuple))}.values()
+        if not holders:
+            return value
+        level = [item for held in holders for item in (held.values() if isinstance(held, dict) else held)]
+    raise ValueError(f"{name} is nested too deeply; the limit is {DEEPEST} levels of dicts and lists")

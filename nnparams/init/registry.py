@@ -87,7 +87,7 @@ def get(spec: InitializerLike) -> Initializer:
     if isinstance(spec, str):
         return _by_name(spec)
     if isinstance(spec, dict):
-        return config.decode(spec, _build)
+        return config.decode(arguments.nested("config", spec), _build)
     if callable(spec):
         return _build(spec, {})
     if isinstance(spec, (numbers.Real, list, tuple)) or hasattr(spec, "shape"):
