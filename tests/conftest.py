@@ -1,10 +1,9 @@
+import importlib.util
 import sys
 
 import hypothesis
 import pytest
 
-from nnparams import devices
-from nnparams.random import loading
 from tests import fake_cupy as stand_in
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -18,21 +17,36 @@ def fake_cupy(monkeypatch):
     return stand_in
 
 
+@pytest.hookimpl(tryfirst=True)  # ahead of the selection by `-m`
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cuda", "two_gpus"} & set(item.fixturenames) or item.get_closest_marker("torch_cuda"):
+            item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        try:
-            devices.resolve("cuda")
-        except RuntimeError as error:
-            pytest.skip(str(error))
+    # A CuPy that is installed but does not work fails its tests: skipping them would hide the fault.
+    if item.get_closest_marker("gpu") and not importlib.util.find_spec("cupy"):
+        pytest.skip("needs CuPy; `python dev.py emulate` runs it with no GPU")
+    if item.get_closest_marker("torch_cuda") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch, and a GPU")
 
 
-@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
-def cuda(request, monkeypatch):
-    """A CUDA device's name: first the stand-in's, with the kernels emulated, and then a real GPU's."""
-    if request.param == "real":
-        return "cuda:0"
-    from tests import cuda_emulator
+def gpu_count():
+    import cupy
 
-    request.getfixturevalue("fake_cupy")
-    monkeypatch.setattr(loading, "_load_cuda", cuda_emulator.load)
-    return "cuda:1"
+    return cupy.cuda.runtime.getDeviceCount()
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    """A GPU's name: where there are two, the one that is not current."""
+    return "cuda:1" if gpu_count() > 1 else "cuda:0"
+
+
+@pytest.fixture(scope="session")
+def two_gpus():
+    """The names of the current GPU and of another."""
+    if gpu_count() < 2:
+        pytest.skip("needs two GPUs")
+    return "cuda:0", "cuda:1"

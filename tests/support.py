@@ -1,5 +1,6 @@
 """Helpers that many test modules share."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -7,11 +8,17 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from nnparams import devices
 
 ROOT = Path(__file__).parent.parent
 DTYPES = ["float16", "bfloat16", "float32", "float64"]
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform has no fork")
+needs_resource = pytest.mark.skipif(
+    not importlib.util.find_spec("resource"), reason="this platform has no resource module"
+)
 
 
 def assert_same_bits(actual, expected):

@@ -4,15 +4,12 @@ import importlib.metadata
 import math
 import re
 import subprocess
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nnparams
 from nnparams import devices, init
-from nnparams.random import loading
 from nnparams.random.kernels import samplers, targets
 from tests.support import DTYPES, assert_same_bits
 
@@ -46,17 +43,6 @@ def test_every_kernel_is_exact_ptx_that_assembles(ptxas, tmp_path, sampler, dtyp
     (tmp_path / "fill.ptx").write_text(code)
     for architecture in "sm_75", "sm_90":
         subprocess.run([ptxas, "-arch", architecture, "fill.ptx"], cwd=tmp_path, check=True)
-
-
-def test_ptx_reaches_cupy_as_a_file_on_the_right_device(fake_cupy, monkeypatch):
-    def raw_module(path):
-        return SimpleNamespace(
-            get_function=lambda name: (name, Path(path).read_text(), fake_cupy.Device().id)
-        )
-
-    monkeypatch.setattr(fake_cupy, "RawModule", raw_module, raising=False)
-    name, code, device = loading._load_cuda("uniform", "float32", "cuda:1")
-    assert f".entry {name}(" in code and device == 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
