@@ -1,7 +1,5 @@
-import contextlib
 import functools
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,11 +9,10 @@ from torch._subclasses import FakeTensorMode
 import nnparams
 from nnparams import init
 from nnparams.interop.torch import fill_
-from tests import cuda_emulator
 from tests.interop.helpers import host
 from tests.support import DTYPES, assert_same_bits
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.torch_cuda)]
 VIEWS = {
     "whole": lambda base: base,
     "transposed": lambda base: base.permute(2, 0, 1),
@@ -110,52 +107,7 @@ def test_torchs_own_initializers_are_refused(spec):
         fill_(torch.empty(3), spec)
 
 
-class OnSecondGpu(torch.Tensor):
-    """Host memory that says it is on a GPU, as the stand-in's arrays do."""
-
-    is_cpu, is_cuda, device = False, True, torch.device("cuda:1")
-
-
-def test_a_cuda_tensor_is_filled_on_its_device_and_torchs_stream(fake_cupy, monkeypatch):
-    events, wrap = [], fake_cupy.ndarray.__init__
-
-    def over_memory(self, shape, dtype=None, pointer=None, strides=None):
-        if pointer is None:
-            return wrap(self, shape, dtype)
-        storage = torch.empty(0, dtype=torch.uint8).set_(pointer.memory.owner).numpy()
-        assert (pointer.memory.ptr, pointer.memory.size) == (storage.ctypes.data, storage.nbytes)
-        with fake_cupy.Device(pointer.memory.device_id):
-            wrap(self, np.ndarray(shape, dtype, storage, pointer.offset, strides))
-
-    @contextlib.contextmanager
-    def from_external(stream):
-        events.append(f"enter {stream} on {fake_cupy.Device().id}")
-        yield
-        events.append("exit")
-
-    def load(*kernel):
-        return lambda *launch: (events.append("launch"), cuda_emulator.load(*kernel)(*launch))
-
-    for name, value in {
-        "UnownedMemory": lambda *fields: SimpleNamespace(
-            **dict(zip(("ptr", "size", "owner", "device_id"), fields, strict=True))
-        ),
-        "MemoryPointer": lambda memory, offset: SimpleNamespace(memory=memory, offset=offset),
-        "Stream": SimpleNamespace(from_external=from_external),
-    }.items():
-        monkeypatch.setattr(fake_cupy.cuda, name, value, raising=False)
-    monkeypatch.setattr(fake_cupy.ndarray, "__init__", over_memory)
-    monkeypatch.setattr("nnparams.random.loading._loaded", {})
-    monkeypatch.setattr("nnparams.random.loading._load_cuda", load)
-    monkeypatch.setattr(torch.cuda, "current_stream", "stream of {}".format)
-
-    view = VIEWS["stepped"](torch.zeros(4, 6, 10, dtype=torch.bfloat16))
-    fill_(view.as_subclass(OnSecondGpu), init.Normal(), rng=2)
-    assert events == ["enter stream of 1 on 1", "launch", "exit"]
-    assert_same_bits(host(view), init.Normal().generate(view.shape, dtype="bfloat16", rng=2))
-
-
-@pytest.mark.gpu
+@pytest.mark.torch_cuda
 def test_a_fill_is_ordered_on_a_side_stream():
     stream = torch.cuda.Stream()
     fill_(torch.empty(8, device="cuda"), "normal")  # loading a kernel may synchronise

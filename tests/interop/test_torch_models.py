@@ -92,7 +92,7 @@ def test_a_rule_may_be_a_function_or_give_a_tensor():
 
 
 @pytest.mark.parametrize(
-    "device", ["cpu", "CPU", torch.device("cpu", 0), pytest.param("cuda", marks=pytest.mark.gpu)]
+    "device", ["cpu", "CPU", torch.device("cpu", 0), pytest.param("cuda", marks=pytest.mark.torch_cuda)]
 )
 def test_a_meta_model_becomes_the_real_one(device):
     model = language_model("meta")
@@ -109,7 +109,7 @@ def test_a_meta_model_becomes_the_real_one(device):
     assert model.head.weight.requires_grad and model.head.weight.is_leaf
 
 
-@pytest.mark.gpu
+@pytest.mark.torch_cuda
 def test_what_is_kept_moves_to_the_device():
     layer = with_buffers("cpu")
     bias = layer.bias.detach().clone()
