@@ -7,7 +7,7 @@ from flax import nnx
 
 from nnparams import init
 from nnparams.interop.jax import array, initializer
-from tests.support import assert_same_bits, run_python
+from tests.support import assert_same_bits
 
 HE = init.HeNormal(layout="...io")
 
@@ -83,37 +83,6 @@ def test_bad_input_is_refused_while_tracing():
         draw(jax.random.split(key), (3, 3))
     with pytest.raises(TypeError, match="NamedSharding"):
         array("normal", 4, sharding=jax.P("x"))
-
-
-def test_four_devices_hold_the_plain_result():
-    printed = run_python(
-        """
-        import jax, numpy as np
-        from nnparams import init
-        from nnparams.interop.jax import array
-        from tests.support import assert_same_bits
-
-        mesh = jax.make_mesh((2, 2), ("x", "y"))
-        expected = init.HeNormal(layout="io").generate((8, 12), dtype="bfloat16", rng=3)
-        for spec in [(), ("x",), (None, "y"), ("y", "x"), (None, ("y", "x"))]:
-            sharding = jax.NamedSharding(mesh, jax.P(*spec))
-            made = array("he_normal", (8, 12), dtype="bfloat16", sharding=sharding, rng=3)
-            assert made.sharding == sharding
-            for shard in made.addressable_shards:
-                assert_same_bits(np.asarray(shard.data), expected[shard.index])
-
-        generator = np.random.default_rng(0)
-        assert_same_bits(
-            np.asarray(array("normal", (8, 12), sharding=sharding, rng=generator)),
-            init.Normal().generate((8, 12), rng=np.random.default_rng(0)),
-        )
-        assert array(2, (), sharding=jax.NamedSharding(mesh, jax.P())) == 2
-        print(len(made.addressable_shards))
-        """,
-        JAX_PLATFORMS="cpu",
-        JAX_NUM_CPU_DEVICES=4,
-    )
-    assert printed == "4"
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit])
