@@ -7,9 +7,8 @@ import numpy as np
 from scipy import stats
 from tqdm import trange
 
-from nnparams import init
+from nnparams import init, jit
 from nnparams.random.kernels import samplers
-from scripts.host_code import on_arrays
 
 VALUES = 10**10
 CHUNK = 1 << 16
@@ -31,19 +30,18 @@ def tails_are_right():
     return min(p_values) > 1e-3
 
 
-def transform(words, out):
-    for i in range(CHUNK):
-        out[i], out[CHUNK + i] = samplers.normal(words[i], words[CHUNK + i], 0)
+@jit.elementwise
+def transform(first, second):
+    return samplers.normal(first, second, ())
 
 
 def every_word_is_accurate():
     """Give each 32-bit word once as a radius and once as an angle, and compare with NumPy's float64."""
-    sample, drawn = on_arrays(transform, "uint32", "float32"), np.empty((2, CHUNK), np.float32)
     absolute = relative = 0
     for start in trange(0, 2**32, CHUNK, desc="accuracy", disable=None):
         first = np.arange(CHUNK, dtype=np.uint32) + np.uint32(start)
         second = first * np.uint32(0x9E3779B1)  # odd, so this too passes through every word
-        sample(np.stack([first, second]), drawn)
+        drawn = np.stack(transform(first, second))
         radius = np.sqrt(-2 * np.log((first + 0.5) / 2**32)) * (1 - 2.0 * (second >> 31))
         angle = ((second << 2).view(np.int32) + 2.0) * (math.pi / 2**33)
         exact = radius * np.stack([np.cos(angle), np.sin(angle)])

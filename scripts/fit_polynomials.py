@@ -1,9 +1,10 @@
-"""Derive the samplers' minimax polynomials: `python scripts/fit_polynomials.py`.
+"""Derive the kernels' minimax polynomials: `python scripts/fit_polynomials.py [NAME ...]`.
 
-This prints the tables of `nnparams/random/kernels/coefficients.py`. Those tables are part of the
+This prints the tables of the two `coefficients.py`. `LOG` and the samplers' tables are part of the
 stream, so the script records where they come from; it is no licence to change them.
 """
 
+import sys
 import textwrap
 
 import mpmath as mp
@@ -29,6 +30,17 @@ def quantile_ratio(w):
 # Each target maps the polynomial's argument to (its ideal value, the result's relative change per unit).
 def log_target(t):
     return (mp.log1p(t) - t) / t**2, abs(t**2 / mp.log1p(t))
+
+
+def exp_target(r):
+    return (mp.expm1(r) - r) / r**2, abs(r**2 / mp.expm1(r))
+
+
+def mills_target(z):
+    t = z + 0.5
+    a = 4 / t - 4
+    ratio = mp.ncdf(-a) * mp.exp(a * a / 2) / t
+    return ratio, 1 / ratio
 
 
 def sine_target(square):
@@ -59,6 +71,8 @@ def tail_target(z):
 
 FITS = {
     "LOG": (log_target, mp.sqrt(0.5) - 1, mp.sqrt(2) - 1),
+    "EXP": (exp_target, -mp.log(2) / 2, mp.log(2) / 2),
+    "MILLS": (mills_target, mp.mpf(4) / 44 - 0.5, 0.5),
     "SINE": (sine_target, 0, (mp.pi / 4) ** 2),
     "COSINE": (cosine_target, 0, (mp.pi / 4) ** 2),
     "CENTRE": (centre_target, -2.5, 2.5),
@@ -95,7 +109,8 @@ def shortest(samples, tolerance):
 
 
 def main():
-    for name, (target, low, high) in FITS.items():
+    for name in sys.argv[1:] or FITS:
+        target, low, high = FITS[name]
         nodes = [
             (low + high + (high - low) * mp.cospi((k + 0.5) / mp.mpf(POINTS))) / 2 for k in range(POINTS)
         ]

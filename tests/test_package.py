@@ -13,7 +13,7 @@ from tests.support import ROOT, run_python
 LAYERS = [
     {"scopes"},
     {"arguments", "devices", "dtypes", "tables", "threads"},
-    {"overwrites"},
+    {"jit", "overwrites", "tensorfiles"},
     {"random"},
     {"autodiff", "init"},
     {"construction"},

@@ -4,13 +4,11 @@ import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 from nnparams import devices, threads
 from nnparams.devices import Array
-from nnparams.random import loading
+from nnparams.jit import loading
+from nnparams.jit.loading import SERIAL
 from nnparams.random.grid import Grid
-from nnparams.random.keys import DIGEST_SIZE
 from nnparams.random.laws import Law
 
 Writer = Callable[[Array, bytes], None]
@@ -19,21 +17,23 @@ Writer = Callable[[Array, bytes], None]
 _FEWEST_PER_THREAD = 300_000  # elements; fewer take less time than waking a thread
 _MOST_PER_CALL = 1 << 21  # elements; Ctrl-C is seen between calls
 _STRIP_WIDTH = 64
-
-_TEAM = 256  # GPU threads per block
-_MOST_TEAMS = 1 << 14  # enough for any GPU; beyond, each thread loops, and shares its set-up
+_FEWEST_FOR_STRIPS = 10_000  # elements; fewer are written before strips are worked out
+_TEAM = 256  # GPU threads
 
 
 def writer(law: Law, grid: Grid, device: str) -> Writer:
-    kernel = loading.kernel(law.sampler, law.dtype, device)
-    return (
-        _on_cpu(kernel, law.pack(), grid)
-        if device == devices.CPU
-        else _on_cuda(kernel, law.pack(), grid, device)
-    )
+    on_device = _on_cpu if device == devices.CPU else _on_cuda
+    return on_device(_kernel(law.sampler, law.dtype, device), law.pack(), grid)
 
 
-def _on_cpu(kernel: loading.Kernel, law: bytes, grid: Grid) -> Writer:
+@functools.cache
+def _kernel(sampler: str, dtype: str, device: str) -> Callable[..., None]:
+    from nnparams.random import kernels
+
+    return loading.load(kernels.program(sampler, dtype), device)
+
+
+def _on_cpu(kernel: Callable[..., None], law: bytes, grid: Grid) -> Writer:
     size = grid.size
 
     @functools.cache
@@ -43,22 +43,27 @@ def _on_cpu(kernel: loading.Kernel, law: bytes, grid: Grid) -> Writer:
         return [piece.pack() + law for strip in grid.strips(_STRIP_WIDTH) for piece in strip.pieces(share)]
 
     def write(out: Array, digest: bytes) -> None:
-        threads.for_each(lambda job: kernel(job, out, digest), jobs(threads.count()))
+        threads.for_each(lambda job: kernel(SERIAL, job, out, digest), jobs(threads.count()))
 
-    if size < 2 * _FEWEST_PER_THREAD and len(grid.axes) <= 2:
-        return functools.partial(kernel, grid.pack() + law)
-    return write
+    def write_alone(out: Array, digest: bytes) -> None:
+        for job in strips:
+            kernel(SERIAL, job, out, digest)
+
+    if size >= 2 * _FEWEST_PER_THREAD or len(grid.axes) > 2:
+        return write
+    if size < _FEWEST_FOR_STRIPS:
+        return functools.partial(kernel, SERIAL, grid.pack() + law)
+    strips = [strip.pack() + law for strip in grid.strips(_STRIP_WIDTH)]
+    return write_alone
 
 
-def _on_cuda(kernel: loading.Kernel, law: bytes, grid: Grid, device: str) -> Writer:
+def _on_cuda(kernel: Callable[..., None], law: bytes, grid: Grid) -> Writer:
     size = grid.size
     jobs = [piece.pack() + law for piece in grid.pieces(size)]
-    blocks = size // min(grid.axes[0].extent, 4)
-    teams = min(blocks // _TEAM + 1, _MOST_TEAMS)
-    record = np.dtype([("bytes", np.uint8, DIGEST_SIZE + len(jobs[0]))])
+    teams = size // min(grid.axes[0].extent, 4) // _TEAM + 1
 
     def write(out: Array, digest: bytes) -> None:
-        for job in jobs:  # CuPy passes a NumPy array of size one by value
-            kernel((teams,), (_TEAM,), (out, np.frombuffer(digest + job, record)))
+        for job in jobs:
+            kernel((teams, _TEAM), job, out, digest)
 
-    return devices.bind(device, write)
+    return write

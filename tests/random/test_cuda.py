@@ -1,16 +1,15 @@
 """The CUDA path: all that a CPU can check, and the CPU's bits where there is a GPU."""
 
-import importlib.metadata
 import math
 import re
-import subprocess
 
 import numpy as np
 import pytest
 
 import nnparams
 from nnparams import devices, init
-from nnparams.random.kernels import samplers, targets
+from nnparams.random.kernels import program, samplers
+from tests.jit.assembling import exact_ptx
 from tests.support import DTYPES, assert_same_bits
 
 KERNELS = [("words", "uint32")] + [
@@ -23,26 +22,10 @@ LAWS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def ptxas():
-    try:
-        return next(
-            file for file in importlib.metadata.files("nvidia-cuda-nvcc-cu12") if file.stem == "ptxas"
-        ).locate()
-    except importlib.metadata.PackageNotFoundError:
-        pytest.skip("NVIDIA has no ptxas wheel for this platform")
-
-
 @pytest.mark.parametrize(("sampler", "dtype"), KERNELS)
-def test_every_kernel_is_exact_ptx_that_assembles(ptxas, tmp_path, sampler, dtype):
-    code = targets.ptx(sampler, dtype).decode()
-    assert not re.search(r"\.extern|\.func|\bcall\b|\.approx|\.ftz|\.full|\.local", code)
-    # Without an explicit rounding mode, the assembler may fuse a product into a sum.
-    assert not re.search(r"\b(add|sub|mul|mad|div)\.f(32|64)", code)
+def test_every_kernel_is_exact_ptx_with_wide_stores(tmp_path, sampler, dtype):
+    code = exact_ptx(program(sampler, dtype), tmp_path)
     assert re.search(r"st\.global\.v[24]", code)
-    (tmp_path / "fill.ptx").write_text(code)
-    for architecture in "sm_75", "sm_90":
-        subprocess.run([ptxas, "-arch", architecture, "fill.ptx"], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

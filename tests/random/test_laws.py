@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from nnparams import Key, init, normal, truncated_normal, uniform
+from nnparams.jit import coefficients as shared_coefficients
 from nnparams.random.kernels import coefficients
 from nnparams.random.normal_masses import cut_constants
 from scripts import fit_polynomials
@@ -81,7 +82,7 @@ def test_each_polynomials_worst_error_is_about_one_rounding(name):
     target, low, high = fit_polynomials.FITS[name]
     with mpmath.workdps(60):
         samples = [(x, *target(x)) for x in mpmath.linspace(low + 1e-9, high, 200)]
-        for dtype, table in getattr(coefficients, name)._asdict().items():
+        for dtype, table in (vars(coefficients) | vars(shared_coefficients))[name]._asdict().items():
             table = np.array(table, dtype).tolist()
             worst = max(abs(mpmath.polyval(table, x) - ideal) * weight for x, ideal, weight in samples)
             assert worst < 1.25 * np.finfo(dtype).eps

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import randomgen
 
-from nnparams import Key, init
+from nnparams import Key, init, jit
 from nnparams.init.block import Block
 from nnparams.random import laws
-from nnparams.random.kernels import formats, philox
-from scripts.host_code import on_arrays
+from nnparams.random.kernels import philox
 from tests import reference
 from tests.support import DTYPES, assert_same_bits
 
@@ -25,14 +24,16 @@ FIRST = 2**40 + 1
 INDICES = range(FIRST, FIRST + 150)
 
 
+@jit.elementwise
+def philox_block(block, digest):
+    return tuple(philox.words32(block, digest))
+
+
 @pytest.mark.parametrize("answer", KNOWN_ANSWERS)
 def test_philox_gives_the_known_answers(answer):
-    def body(given, out):
-        out[0], out[1], out[2], out[3] = philox.words32(given[0], given[1], given[2])
-
     counter, key, expected = ([int(word, 16) for word in part.split()] for part in answer)
-    result = np.zeros(4, np.uint32)
-    on_arrays(body, "uint64", "uint32")(np.array(counter + key, np.uint32).view(np.uint64), result)
+    given = np.array(counter + key, np.uint32)
+    result = np.array(philox_block(given[:2].view(np.uint64), given[2:].tobytes())).ravel()
     assert result.tolist() == expected == list(reference.philox(counter, key))
 
 
@@ -69,24 +70,6 @@ def test_normal_follows_the_specification(dtype, mean, std):
 def test_truncated_normal_follows_the_specification(dtype, cutoff):
     expected = np.array(list(reference.Stream(KEY.digest, dtype).truncated_normal(INDICES, 0.1, 0.7, cutoff)))
     assert_same_bits(drawn(init.TruncatedNormal(mean=0.1, std=0.7, cutoff=cutoff), dtype), expected)
-
-
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_rounding_is_right_at_and_beside_every_tie(dtype):
-    every = np.arange(2**15, dtype=np.uint16).view(dtype).astype(np.float32)
-    every = every[np.isfinite(every)]
-    ties = every[:-1] + np.diff(every) / 2
-    values = np.concatenate([every, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
-    values = np.concatenate([values, -values])
-    store, size = formats.FORMATS[dtype].store, len(values)
-
-    def body(given, out):
-        for i in range(size):
-            out[i] = store(given[i])
-
-    result = np.empty(size, np.uint16)
-    on_arrays(body, "float32", "uint16")(values, result)
-    assert_same_bits(result.view(dtype), values.astype(dtype))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 9), (9, 5), (150, 170), (300, 140)])

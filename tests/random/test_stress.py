@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nnparams import glorot_normal, sparse, threads
-from tests.support import run_python
+from tests.support import needs_fork, run_python
 
 
 def test_many_threads_draw_at_once():
@@ -20,6 +20,7 @@ def test_many_threads_draw_at_once():
         assert list(map(hash, pool.map(draw, range(32)))) == expected
 
 
+@needs_fork
 def test_threads_and_a_fork_meet_a_cold_cache(tmp_path):
     code = """
         import os, threading, time
@@ -29,7 +30,7 @@ def test_threads_and_a_fork_meet_a_cold_cache(tmp_path):
         workers = [threading.Thread(target=draw) for _ in range(8)]
         for worker in workers:
             worker.start()
-        time.sleep(0.2)
+        time.sleep(0.05)
         if not os.fork():
             print(normal(9, rng=1).data[0], flush=True)
             os._exit(0)
@@ -41,7 +42,7 @@ def test_threads_and_a_fork_meet_a_cold_cache(tmp_path):
     assert len(values) == 9 and len(set(values)) == 1 and status == "0"
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_a_child_process_draws_after_the_parent_has(method):
     code = f"""
         import functools, multiprocessing

@@ -3,26 +3,9 @@
 `docs/stream.md` says what each approximates, and `scripts/fit_polynomials.py` derives them.
 """
 
-from typing import NamedTuple
+from nnparams.jit.coefficients import LOG, Polynomial
 
-
-class Polynomial(NamedTuple):
-    float32: tuple[float, ...]
-    float64: tuple[float, ...]
-
-
-LOG = Polynomial(
-    float32=(  # relative error of the fit: 3.0e-08
-        0.08732626, -0.14306585, 0.14918335, -0.16570652, 0.19962052, -0.2500175, 0.3333395, -0.4999999,
-    ),
-    float64=(  # relative error of the fit: 5.0e-17
-        -0.02829168865757749, 0.06324157577718732, -0.06787075036656748, 0.05973872408735655,
-        -0.060411876684902346, 0.06621558270524411, -0.07160246640041898, 0.07697714423629534,
-        -0.08332553353174346, 0.09090583131359266, -0.10000018121590333, 0.1111112202229601,
-        -0.12499999831599123, 0.14285714087104348, -0.16666666666240873, 0.20000000001742366,
-        -0.25000000000012523, 0.3333333333332809, -0.4999999999999997,
-    ),
-)  # fmt: skip
+__all__ = ["CENTRE", "COSINE", "LOG", "SHOULDER", "SINE", "TAIL"]
 
 SINE = Polynomial(
     float32=(  # relative error of the fit: 3.8e-09

@@ -1,122 +1,129 @@
 """The CPU's walk over a grid, in batches that stay in the first-level cache."""
 
-from typing import Any
+from collections.abc import Callable
 
-from numba import int64, types, uint8, uint64
+from nnparams.jit.control import Cell, as_long_as, loop, when
+from nnparams.jit.maths import at_least, at_most
+from nnparams.jit.memory import Pointer
+from nnparams.jit.parallelism import divide
+from nnparams.jit.tracing import current
+from nnparams.jit.values import INT64, Value, consecutive, interleave, shuffle, where
+from nnparams.random.kernels.job import Job
+from nnparams.random.kernels.philox import Key
 
-from nnparams.random.kernels.formats import FORMATS
-from nnparams.random.kernels.intrinsics import copy, larger, offset, smaller, stack_array
-from nnparams.random.kernels.job import (
-    Pointer,
-    axis,
-    blocks_per_row,
-    count_from,
-    law_reader,
-    locate,
-    pair_sampler,
-)
-from nnparams.random.kernels.lowering import Function, inlined, interleaved
-
-BATCH = 512  # blocks
-GROUP = 32  # blocks are sampled in whole groups, so that no loop needs a scalar remainder
-
-ARGUMENTS = (types.CPointer(uint8), uint64, uint64, types.CPointer(int64))
-
-# An ndarray's data pointer follows its object header. Reading it here saves a microsecond a call.
-ENTRY = f"""
-declare i32 @body(ptr, ptr, ptr, i64, i64, ptr)
-define void @fill(ptr %job, ptr %array, ptr %digest) "prefer-vector-width"="512" {{
-  %result = alloca ptr
-  %exception = alloca ptr
-  %field = getelementptr i8, ptr %array, i64 {object.__basicsize__}
-  %out = load ptr, ptr %field
-  %stream = load i64, ptr %digest, align 1
-  %second = getelementptr i64, ptr %digest, i64 1
-  %key = load i64, ptr %second, align 1
-  call i32 @body(ptr %result, ptr %exception, ptr %out, i64 %stream, i64 %key, ptr %job)
-  ret void
-}}
-"""
-
-_per_block, _per_element = stack_array(BATCH), stack_array(4 * BATCH)
+GROUP = 32  # blocks are sampled in whole groups, so that no loop needs a remainder
+BATCH = 17 * GROUP  # blocks: 32 rows of a strip, however they straddle blocks
+_VECTORS = 4  # a sampler is one long chain of dependent steps, so one vector alone leaves the core waiting
 
 
-@inlined
-def _list_blocks(indices: Pointer, first: int, rows: int, index_step: int, blocks: int) -> int:
-    """List each row's blocks, pad the list to whole groups, and return the number of groups."""
-    if blocks < rows:  # the longer loop goes inside
-        for block in range(blocks):
-            for row in range(rows):
-                indices[row * blocks + block] = ((first + row * index_step) >> 2) + block
-    else:
-        for row in range(rows):
-            for block in range(blocks):
-                indices[row * blocks + block] = ((first + row * index_step) >> 2) + block
-    groups = (rows * blocks + GROUP - 1) // GROUP
-    for spare in range(rows * blocks, groups * GROUP):
-        indices[spare] = 0
-    return groups
+def _lanes(bits: int) -> int:
+    return 8 * current().target.vector_bytes // bits
 
 
-def build(sampler: str, dtype: str) -> Function:
-    word, words_of, _, item, _ = FORMATS[dtype]
-    read_law, sample_pair = law_reader(dtype), pair_sampler(sampler, dtype)
-    itemsize = item.bitwidth // 8
+def _list_blocks(indices: Pointer, first: Value, rows: Value, index_step: Value, blocks: Value) -> Value:
+    """List each row's blocks, pad the list to whole groups, and return its length."""
+    lanes = _lanes(64)
+    for row in loop(rows):
+        for block in loop(0, blocks, lanes):  # what runs over is replaced by the next row
+            indices[consecutive(row * blocks + block, lanes)] = consecutive(
+                ((first + row * index_step) >> 2) + block, lanes
+            )
+    indices[consecutive(rows * blocks, GROUP)] = 0
+    return (rows * blocks + GROUP - 1) & -GROUP
 
+
+def _sample(out: Pointer, indices: Pointer, count: Value, key: Key, job: Job) -> None:
     # Two loops, so that each gets full vectors: Philox works in 64-bit lanes, and the rest in narrower.
-    @interleaved
-    def draw(words: Pointer, indices: Pointer, groups: int, stream: int, key: int) -> None:
-        for i in range(groups * GROUP):
-            a, b, c, d = words_of(indices[i], stream, key)
-            words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3] = a, b, c, d
+    firsts, seconds = (Pointer.to_stack(job.word, 2 * BATCH) for _ in range(2))
+    lanes = _VECTORS * _lanes(2 * job.word.bits)
+    for block in loop(0, count, lanes):
+        a, b, c, d = job.words(indices[consecutive(block, lanes)], key)
+        pairs = consecutive(2 * block, 2 * lanes)
+        firsts[pairs], seconds[pairs] = interleave(a, c), interleave(b, d)
+    lanes = _VECTORS * _lanes(job.word.bits)
+    for pair in loop(0, 2 * count, lanes):
+        pairs = consecutive(pair, lanes)
+        out[consecutive(2 * pair, 2 * lanes)] = interleave(*job.sample_pair(firsts[pairs], seconds[pairs]))
 
-    @interleaved
-    def transform(out: Pointer, words: Pointer, groups: int, law: Any) -> None:
-        for i in range(2 * groups * GROUP):
-            out[2 * i], out[2 * i + 1] = sample_pair(words[2 * i], words[2 * i + 1], law)
 
-    @inlined
-    def scatter(
-        out: Pointer, values: Pointer, job: Pointer, first: int, rows: int, blocks: int, length: int
-    ) -> None:
-        column_step, (_, index_step, row_step) = axis(job, 0)[2], axis(job, 1)
-        if column_step == itemsize:
-            for row in range(rows):
-                start = 4 * row * blocks + ((first + row * index_step) & 3)
-                copy(
-                    offset(out, row * row_step, item),
-                    offset(values, start * itemsize, item),
-                    length * itemsize,
-                )
-        else:
-            for column in range(length):
-                for row in range(rows):
-                    start = 4 * row * blocks + ((first + row * index_step) & 3)
-                    offset(out, row * row_step + column * column_step, item)[0] = values[start + column]
+def _joined(parts: list[Value]) -> Value:
+    if len(parts) == 1:
+        return parts[0]
+    middle = len(parts) // 2
+    return shuffle(_joined(parts[:middle]), range(len(parts) * parts[0].lanes), _joined(parts[middle:]))
 
-    def fill(out: Pointer, stream: int, key: int, job: Pointer) -> None:
-        indices, words, scratch = _per_block(int64), _per_element(word), _per_element(item)
-        (width, _, column_step), (height, index_step, row_step) = axis(job, 0), axis(job, 1)
-        law, span = read_law(job), blocks_per_row(job)
-        for plane in range(count_from(job, 2)):
-            index, place = locate(job, 2, plane)
-            row = column = 0
-            while row < height:
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """The columns of rows of 128 bits. Shuffles are quick while they stay within such a part of a vector."""
+    side, lanes = rows[0].lanes, len(rows)
+    vectors = [_joined(rows[i::side]) for i in range(side)]
+    zipped = [part + i // 2 + i % 2 * lanes for part in range(0, lanes, side) for i in range(side)]
+    for _ in range(side.bit_length() - 1):
+        vectors = [
+            shuffle(vectors[i], [lane + half for lane in zipped], vectors[i + side // 2])
+            for i in range(side // 2)
+            for half in (0, side // 2)
+        ]
+    return vectors
+
+
+def _scatter(out: Pointer, row_of: Callable[[Value], Pointer], rows: Value, length: Value, job: Job) -> None:
+    column_step, row_step = job.axis(0)[2], job.axis(1)[2]
+    with when(column_step == out.itemsize):
+        for row in loop(rows):
+            out.moved(row * row_step).copy_from(row_of(row), length * out.itemsize)
+    with when(column_step != out.itemsize):
+        height, width = max(_lanes(job.item.bits), 4), 128 // job.item.bits
+        tiled = where((row_step == out.itemsize) & (length >= width), rows & -height, 0)
+        with when(tiled > 0):
+            for left in loop(0, length, width):
+                column = at_most(left, length - width)  # the last tile overlaps its neighbour
+                for tile in loop(divide(tiled, height)[0]):
+                    sources = [row_of(height * tile + i)[consecutive(column, width)] for i in range(height)]
+                    for i, vector in enumerate(_transposed(sources)):
+                        target = out.moved((column + i) * column_step + height * tile * out.itemsize)
+                        target[consecutive(0, height)] = vector
+                        # The next batch goes below this one, in more streams than the hardware follows.
+                        target.moved((rows + height - 1) * out.itemsize).prefetch()
+        for row in loop(tiled, rows):
+            source, target = row_of(row), out.moved(row * row_step)
+            for left in loop(0, length & -4, 4):
+                for i in range(4):
+                    target.store((left + i) * column_step, source[left + i])
+            for column in loop(length & -4, length):
+                target.store(column * column_step, source[column])
+
+
+def fill(out: Pointer, key: Key, job: Job) -> None:
+    indices, scratch = Pointer.to_stack(INT64, BATCH + GROUP), Pointer.to_stack(job.item, 4 * BATCH)
+    (width, _, column_step), (height, index_step, row_step) = job.axis(0), job.axis(1)
+    span = job.blocks_per_row()
+    most_rows = at_least(divide(BATCH, span)[0], 1)
+    most_rows = where(most_rows > GROUP, most_rows & -GROUP, most_rows)  # whole groups, and whole tiles
+    for plane in loop(job.count_from(2)):
+        index, place = job.locate(2, plane)
+        for row in loop(0, height, most_rows):
+            rows, column = at_most(most_rows, height - row), Cell(0)
+            with as_long_as(lambda: column.value < width):  # noqa: B023
                 # A batch is several narrow rows, or one stretch of a wide one.
-                first = index + row * index_step + column
-                rows = larger(smaller(BATCH // span, height - row), 1)
-                length = smaller(width - column, 4 * BATCH - (first & 3))
-                blocks = span if rows > 1 else ((first & 3) + length + 3) >> 2
-                groups = _list_blocks(indices, first, rows, index_step, blocks)
-                target = offset(out, place + row * row_step + column * column_step, item)
-                packed = column_step == itemsize and (rows == 1 or row_step == length * itemsize)
-                direct = packed and rows * length == 4 * GROUP * groups
-                draw(words, indices, groups, stream, key)
-                transform(target if direct else scratch, words, groups, law)
-                if not direct:
-                    scatter(target, scratch, job, first, rows, blocks, length)
-                column += length
-                if column == width:
-                    row, column = row + rows, 0
+                first = index + row * index_step + column.value
+                length = at_most(width - column.value, 4 * BATCH - (first & 3))
+                target = out.moved(place + row * row_step + column.value * column_step)
+                blocks = where(rows > 1, span, ((first & 3) + length + 3) >> 2)
+                count = _list_blocks(indices, first, rows, index_step, blocks)
+                packed = (column_step == out.itemsize) & ((rows == 1) | (row_step == length * out.itemsize))
+                direct = packed & (rows * length == 4 * count)
+                _sample(
+                    Pointer(where(direct, target.address, scratch.address), job.item),
+                    indices,
+                    count,
+                    key,
+                    job,
+                )
+                with when(~direct):
+                    _scatter(target, _rows_in(scratch, first, index_step, blocks), rows, length, job)
+                column.value += length
 
-    return fill
+
+def _rows_in(values: Pointer, first: Value, index_step: Value, blocks: Value) -> Callable[[Value], Pointer]:
+    return lambda row: values.moved((4 * row * blocks + ((first + row * index_step) & 3)) * values.itemsize)

@@ -1,84 +1,64 @@
-"""What both loops share: reading a job, and turning a pair of words into a pair of stored items.
+"""What both loops share: reading a job, and turning a pair of words into a pair of stored items."""
 
-A job is a packed `Grid` followed by a packed `Law`.
-"""
-
-from typing import Any
-
+from nnparams.jit import formats
+from nnparams.jit.control import Cell, loop
+from nnparams.jit.maths import at_least, at_most, fma
+from nnparams.jit.memory import Pointer
+from nnparams.jit.parallelism import divide
+from nnparams.jit.values import UINT32, UINT64, Operand, Value, where
 from nnparams.random.grid import PACKED_SIZE
-from nnparams.random.kernels.formats import FORMATS
-from nnparams.random.kernels.intrinsics import fma, larger, offset, smaller
-from nnparams.random.kernels.lowering import Function, inlined
+from nnparams.random.kernels import philox
 from nnparams.random.kernels.samplers import SAMPLERS
+from nnparams.random.laws import PACKED_LAW_SIZE
 
-Pointer = Any
-
-
-@inlined
-def axis(job: Pointer, number: int) -> tuple[int, int, int]:
-    """An axis's extent, index step and byte step. Axis 0 is the innermost."""
-    return job[3 + 3 * number], job[4 + 3 * number], job[5 + 3 * number]
+JOB_SIZE = PACKED_SIZE + PACKED_LAW_SIZE
 
 
-@inlined
-def count_from(job: Pointer, first_axis: int) -> int:
-    """How many positions the axes from `first_axis` outwards have."""
-    count = 1
-    for number in range(first_axis, job[2]):
-        count *= axis(job, number)[0]
-    return count
+class Job:
+    """A packed `Grid` followed by a packed `Law`."""
 
+    def __init__(self, fields: Pointer, sampler: str, dtype: str) -> None:
+        self._fields, self._sampler, self._dtype = fields, SAMPLERS[sampler], dtype
+        self.first_index, self.first_byte, self._axes = fields[0], fields[1], fields[2]
+        self.item = formats.STORED[dtype]
+        self.word, self.words = (UINT64, philox.words64) if dtype == "float64" else (UINT32, philox.words32)
+        law = fields.moved(PACKED_SIZE, formats.WORKING[dtype])
+        self._scale, self._shift, self._low, self._high, *self._cut = (law[number] for number in range(9))
 
-@inlined
-def locate(job: Pointer, first_axis: int, position: int) -> tuple[int, int]:
-    """The element index and the byte offset of one of those positions."""
-    index, place = job[0], job[1]
-    for number in range(first_axis, job[2]):
-        extent, index_step, byte_step = axis(job, number)
-        outer = position // extent
-        index += (position - outer * extent) * index_step
-        place += (position - outer * extent) * byte_step
-        position = outer
-    return index, place
+    def axis(self, number: Operand) -> list[Value]:
+        """An axis's extent, index step and byte step. Axis 0 is the innermost."""
+        return [self._fields[3 * number + field] for field in (3, 4, 5)]
 
+    def count_from(self, first_axis: int) -> Value:
+        """How many positions the axes from `first_axis` outwards have."""
+        count = Cell(1)
+        for number in loop(first_axis, self._axes):
+            count.value *= self.axis(number)[0]
+        return count.value
 
-@inlined
-def blocks_per_row(job: Pointer) -> int:
-    """The most blocks that any one row touches."""
-    lane = job[0] & 3
-    for number in range(1, job[2]):
-        lane = 3 if axis(job, number)[1] & 3 else lane
-    return (lane + axis(job, 0)[0] + 3) >> 2
+    def locate(self, first_axis: int, position: Value) -> tuple[Value, Value]:
+        """The element index and the byte offset of one of those positions."""
+        index, place, outer = Cell(self.first_index), Cell(self.first_byte), Cell(position)
+        for number in loop(first_axis, self._axes):
+            extent, index_step, byte_step = self.axis(number)
+            outer.value, steps = divide(outer.value, extent)
+            index.value += steps * index_step
+            place.value += steps * byte_step
+        return index.value, place.value
 
+    def blocks_per_row(self) -> Value:
+        """The most blocks that any one row touches."""
+        lane = Cell(self.first_index & 3)
+        for number in loop(1, self._axes):
+            lane.value = where(self.axis(number)[1] & 3, 3, lane.value)
+        return (lane.value + self.axis(0)[0] + 3) >> 2
 
-def law_reader(dtype: str) -> Function:
-    real = FORMATS[dtype].real
+    def sample_pair(self, first: Value, second: Value) -> list[Value]:
+        return [self._finish(x) for x in self._sampler.sample(first, second, self._cut)]
 
-    @inlined
-    def read_law(job: Pointer) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        law = offset(job, PACKED_SIZE, real)
-        return (law[0], law[1], law[2], law[3]), (law[4], law[5], law[6], law[7], law[8])
-
-    return read_law
-
-
-def pair_sampler(sampler: str, dtype: str) -> Function:
-    sample, store = SAMPLERS[sampler], FORMATS[dtype].store
-    scaled, bounded = sampler != "words", sampler != "normal"
-
-    @inlined
-    def finish(x: float, placement: tuple[float, ...]) -> Any:
-        if not scaled:
-            return x
-        scale, shift, low, high = placement
-        value = fma(x, scale, shift)
-        if bounded:  # the bounds are values of the dtype, so rounding cannot cross them
-            value = smaller(larger(value, low), high)
-        return store(value)
-
-    @inlined
-    def sample_pair(first: int, second: int, law: Any) -> Any:
-        x, y = sample(first, second, law[1])
-        return finish(x, law[0]), finish(y, law[0])
-
-    return sample_pair
+    def _finish(self, x: Value) -> Value:
+        if self._sampler.scaled:
+            x = fma(x, self._scale, self._shift)
+        if self._sampler.bounded:  # the bounds are values of the dtype, so rounding cannot cross them
+            x = at_most(at_least(x, self._low), self._high)
+        return formats.encode(x, self._dtype, finite=True)

@@ -1,34 +1,47 @@
 """Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): four random words for any block index."""
 
-from numba import uint32, uint64
+from nnparams.jit.control import when
+from nnparams.jit.memory import Pointer
+from nnparams.jit.tracing import current
+from nnparams.jit.values import UINT32, UINT64, Value, consecutive, interleave, where
 
-from nnparams.random.kernels.lowering import inlined
+Key = tuple[Value, Value]
+"""A digest's two halves: the stream, and the key proper."""
 
-Words = tuple[int, int, int, int]
-
-LOW_HALF, HALF = uint64(0xFFFFFFFF), uint64(32)
-TOP_BIT = uint64(1 << 63)
+_LOW_HALF = 0xFFFFFFFF
 
 
-@inlined
-def words32(block: int, stream: int, key: int) -> Words:
-    # Each word sits in the low half of 64 bits, with junk above: the form that LLVM vectorises best.
-    c0, c1, c2, c3 = uint64(block), uint64(block) >> HALF, stream, stream >> HALF
-    k0, k1 = key, key >> HALF
+def words32(block: Value, digest: Key) -> list[Value]:
+    # Each word sits in the low half of 64 bits, with junk above, so a product is one vector instruction.
+    block, (stream, key) = block.to(UINT64), digest
+    c0, c1, c2, c3 = block, block >> 32, stream, stream >> 32
+    k0, k1 = key, key >> 32
     for _ in range(10):
-        p, q = (c0 & LOW_HALF) * uint64(0xD2511F53), (c2 & LOW_HALF) * uint64(0xCD9E8D57)
-        c0, c1, c2, c3 = (q >> HALF) ^ c1 ^ k0, q, (p >> HALF) ^ c3 ^ k1, p
-        k0, k1 = k0 + uint64(0x9E3779B9), k1 + uint64(0xBB67AE85)
-    return uint32(c0), uint32(c1), uint32(c2), uint32(c3)
+        p, q = (c0 & _LOW_HALF) * 0xD2511F53, (c2 & _LOW_HALF) * 0xCD9E8D57
+        c0, c1, c2, c3 = (q >> 32) ^ (c1 ^ k0), q, (p >> 32) ^ (c3 ^ k1), p
+        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+    return [word.to(UINT32) for word in (c0, c1, c2, c3)]
 
 
-@inlined
-def _join(high: int, low: int) -> int:
-    return uint64(high) << HALF | uint64(low)
-
-
-@inlined
-def words64(block: int, stream: int, key: int) -> Words:
+def words64(block: Value, digest: Key) -> list[Value]:
     """The same words as high halves, so that a float64 draw refines the float32 one."""
-    high, low = words32(block, stream, key), words32(uint64(block) | TOP_BIT, stream, key)
-    return _join(high[0], low[0]), _join(high[1], low[1]), _join(high[2], low[2]), _join(high[3], low[3])
+    pairs = zip(words32(block, digest), words32(block | 1 << 63, digest), strict=True)
+    return [high.to(UINT64) << 32 | low for high, low in pairs]
+
+
+def word_at(index: Value, digest: Key) -> Value:
+    """The 32-bit word of one element, for a kernel that draws as it goes."""
+    if index.step != 1:
+        a, b, c, d = words32(index >> 2, digest)
+        odd = index & 1 == 1
+        return where(index & 2 == 0, where(odd, b, a), where(odd, d, c))
+    # Neighbouring lanes share blocks, and reach into one more if they start inside the first.
+    block, lane, lanes = index.first >> 2, index.first & 3, index.lanes
+    a, b, c, d = words32(consecutive(block, lanes // 4), digest)
+    words = Pointer.to_stack(UINT32, lanes + 4)
+    with current().setting(mask=None):
+        words[consecutive(0, lanes)] = interleave(interleave(a, c), interleave(b, d))
+        with when(lane != 0):
+            for number, word in enumerate(words32(block + lanes // 4, digest)):
+                words[lanes + number] = word
+        return words[consecutive(lane, lanes)]

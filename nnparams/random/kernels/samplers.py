@@ -1,126 +1,96 @@
 """Each law, once: from a pair of random words to a pair of values. `docs/stream.md` specifies them."""
 
+import functools
 import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from nnparams.jit.control import rarely
+from nnparams.jit.maths import by_width, fma, horner, log_of_parts, log_parts, sqrt, to_real
+from nnparams.jit.values import Value, integer, where
 from nnparams.random.kernels import coefficients
-from nnparams.random.kernels.intrinsics import (
-    by_width,
-    fma,
-    from_bits,
-    horner,
-    like,
-    signed,
-    sqrt,
-    to_bits,
-    to_real,
-)
-from nnparams.random.kernels.lowering import Function, inlined
 
-Pair = tuple[float, float]
-Cut = tuple[float, float, float, float, float]
-
-LN2 = 0.6931471805599453
-_log_series = horner(coefficients.LOG)
-_sine_series = horner(coefficients.SINE)
-_cosine_series = horner(coefficients.COSINE)
-_centre = horner(coefficients.CENTRE)
-_shoulder = horner(coefficients.SHOULDER)
-_tail = horner(coefficients.TAIL)
+Pair = tuple[Value, Value]
+Cut = Sequence[Value]
 
 
-@inlined
-def fraction(integer: int) -> float:
-    """`(integer + ½) / 2^width`: for a word, a point of (0, 1]."""
-    real = to_real(integer)
-    return fma(real, by_width(real, 2.0**-32, 2.0**-64), by_width(real, 2.0**-33, 2.0**-65))
+class Sampler(NamedTuple):
+    sample: Callable[[Value, Value, Cut], Pair]
+    bounded: bool
+    """Whether values are clipped to the law's `low` and `high`."""
+    scaled: bool = True
+    """Whether they are reals that take the law's `scale` and `shift`."""
 
 
-@inlined
-def _reduce(x: float) -> Pair:
-    """`(e, t)` such that `x = 2^e × (1 + t)`, with `1 + t` in [√½, √2)."""
-    bits = to_bits(x)
-    digits = by_width(bits, 23, 52)
-    exponent = like(bits, like(bits, bits - by_width(bits, 0x3F3504F3, 0x3FE6A09E667F3BCD)) >> digits)
-    return to_real(exponent), from_bits(like(bits, bits - (exponent << digits))) - like(x, 1)
+def _signed(word: Value) -> Value:
+    return word.to(integer(word.type.bits))
 
 
-@inlined
-def _log_of_parts(exponent: float, t: float) -> float:
-    return fma(exponent, LN2, fma(_log_series(t) * t, t, t))
+def _fraction(whole: Value) -> Value:
+    """`(whole + ½) / 2^width`: for a word, a point of (0, 1]."""
+    return fma(to_real(whole), 2.0**-whole.type.bits, 2.0 ** -(whole.type.bits + 1))
 
 
-@inlined
-def log(x: float) -> float:
-    exponent, t = _reduce(x)
-    return _log_of_parts(exponent, t)
+def _log(x: Value) -> Value:
+    """Of a number that is known to be positive and normal."""
+    return log_of_parts(*log_parts(x))
 
 
-@inlined
-def _radius(word: int) -> float:
+def _radius(word: Value) -> Value:
     """`√(−2 log u)`."""
-    exponent, t = _reduce(fraction(word))
+    exponent, t = log_parts(_fraction(word))
     # Near 1, rounding u loses the digits of u − 1, which the word read as signed still has.
-    t = fraction(signed(word)) if exponent == like(t, 0) else t
-    return sqrt(like(t, -2) * _log_of_parts(exponent, t))
+    return sqrt(-2 * log_of_parts(exponent, where(exponent == 0, _fraction(_signed(word)), t)))
 
 
-@inlined
-def _direction(word: int) -> Pair:
+def _direction(word: Value) -> Pair:
     """A point of half the unit circle: the second bit picks a quadrant, and those below it an angle."""
-    bits = signed(word)
-    steps = to_real(like(bits, bits << 2 | 2))
-    angle = steps * by_width(steps, math.pi * 2.0**-33, math.pi * 2.0**-65)
+    bits = _signed(word)
+    angle = to_real(bits << 2 | 2) * (math.pi * by_width(bits, 2.0**-33, 2.0**-65))
     square = angle * angle
-    sine, cosine = fma(_sine_series(square) * square, angle, angle), fma(_cosine_series(square), square, 1.0)
-    x, y = (sine, cosine) if like(bits, bits << 1) < 0 else (cosine, sine)
-    return x, y
+    sine = fma(horner(coefficients.SINE, square) * square, angle, angle)
+    cosine = fma(horner(coefficients.COSINE, square), square, 1.0)
+    swapped = bits << 1 < 0
+    return where(swapped, sine, cosine), where(swapped, cosine, sine)
 
 
-@inlined
-def words(first: int, second: int, cut: Cut) -> tuple[int, int]:
-    return first, second
-
-
-@inlined
-def uniform(first: int, second: int, cut: Cut) -> Pair:
+def uniform(first: Value, second: Value, cut: Cut) -> Pair:
     """The words as signed numbers. The law's scale brings them into range."""
-    return to_real(signed(first)), to_real(signed(second))
+    return to_real(_signed(first)), to_real(_signed(second))
 
 
-@inlined
-def normal(first: int, second: int, cut: Cut) -> Pair:
+def normal(first: Value, second: Value, cut: Cut) -> Pair:
     """Box and Muller's transform. The second word's top bit picks the half of the circle."""
     radius = _radius(first)
-    radius = -radius if signed(second) < 0 else radius
+    radius = where(_signed(second) < 0, -radius, radius)
     x, y = _direction(second)
     return radius * x, radius * y
 
 
-def truncated(pieces: int) -> Function:
+def _quantile(pieces: int, word: Value, cut: Cut) -> Value:
+    p_low, q_high, d_low, d_high, w_offset = cut
+    u, v = _fraction(word), _fraction(~word)
+    w = w_offset - _log(fma(p_low, v, u) * fma(q_high, u, v))
+
+    def tail() -> Value:
+        return sqrt(fma(w, 2.0, horner(coefficients.TAIL, 1 / sqrt(sqrt(w)) - 0.25) - _log(w)))
+
+    ratio = horner(coefficients.CENTRE, w - 2.5)
+    if pieces > 1:
+        ratio = rarely(w >= 5, lambda: horner(coefficients.SHOULDER, sqrt(w) - 3.5), ratio)
+    if pieces > 2:
+        ratio = rarely(w >= 25, tail, ratio)
+    return fma(d_low, v, d_high * u) * ratio
+
+
+def truncated(pieces: int, first: Value, second: Value, cut: Cut) -> Pair:
     """The truncated normal by inversion. A cut that reaches fewer pieces gets the same bits sooner."""
-
-    @inlined
-    def quantile(word: int, cut: Cut) -> float:
-        p_low, q_high, d_low, d_high, w_offset = cut
-        u, v = fraction(word), fraction(like(word, ~word))
-        w = w_offset - log(fma(p_low, v, u) * fma(q_high, u, v))
-        ratio = _centre(w - like(w, 2.5))
-        if pieces > 1 and w >= like(w, 5):
-            ratio = _shoulder(sqrt(w) - like(w, 3.5))
-        if pieces > 2 and w >= like(w, 25):
-            ratio = sqrt(fma(w, 2.0, _tail(like(w, 1) / sqrt(sqrt(w)) - like(w, 0.25)) - log(w)))
-        return fma(d_low, v, d_high * u) * ratio
-
-    @inlined
-    def sample(first: int, second: int, cut: Cut) -> Pair:
-        return quantile(first, cut), quantile(second, cut)
-
-    return sample
+    return _quantile(pieces, first, cut), _quantile(pieces, second, cut)
 
 
 SAMPLERS = {
-    "words": words,
-    "uniform": uniform,
-    "normal": normal,
-    **{f"truncated{pieces}": truncated(pieces) for pieces in (1, 2, 3)},
+    "words": Sampler(lambda first, second, cut: (first, second), bounded=False, scaled=False),
+    "uniform": Sampler(uniform, bounded=True),
+    "normal": Sampler(normal, bounded=False),
+    **{f"truncated{n}": Sampler(functools.partial(truncated, n), bounded=True) for n in (1, 2, 3)},
 }

@@ -1,32 +1,14 @@
-"""Compiled kernels on disk, so that a new process need not import numba.
+"""Compiled kernels on disk, so that a new process need not compile them.
 
-An entry's name is a hash of all that shaped it, so it cannot go stale. Whatever goes wrong here,
-the kernel is compiled afresh.
+An entry's name is a hash of the kernel's IR and target, so it cannot go stale, wherever its source lives.
+Whatever goes wrong here, the kernel is compiled afresh.
 """
 
 import contextlib
 import hashlib
-import importlib.util
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
-
-
-def _fingerprint() -> bytes | None:
-    """A hash of the kernels' source and of the compilers' versions, if they can all be read."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    for package in "numba", "llvmlite":
-        spec = importlib.util.find_spec(package)
-        sources.append(Path(spec.origin if spec and spec.origin else "").with_name("_version.py"))
-    try:
-        text = b"\0".join(path.read_bytes() for path in (Path(__file__), *sources))
-    except OSError:
-        return None
-    return hashlib.sha256(sys.version.encode() + text).digest()
-
-
-_AT_IMPORT = _fingerprint()
 
 
 def directory() -> Path:
@@ -61,14 +43,11 @@ def _write(path: Path, code: bytes) -> None:
             draft.replace(path)
 
 
-def fetch(kernel: str, target: str, build: Callable[[], bytes]) -> bytes:
-    """The code of `kernel` for `target`: from the disk if it is there and whole, else from `build`."""
-    if _AT_IMPORT is None:
-        return build()
-    path = directory() / f"{kernel}-{hashlib.sha256(_AT_IMPORT + target.encode()).hexdigest()[:32]}"
+def fetch(kernel: str, recipe: str, build: Callable[[], bytes]) -> bytes:
+    """The code that `recipe` describes in full: from the disk if it is there and whole, else from `build`."""
+    path = directory() / f"{kernel}-{hashlib.sha256(recipe.encode()).hexdigest()[:32]}"
     code = _read(path)
     if code is None:
         code = build()
-        if _fingerprint() == _AT_IMPORT:  # else an upgrade came in between, and `build` may have run it
-            _write(path, code)
+        _write(path, code)
     return code

@@ -3,15 +3,19 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 
-from nnparams import uniform
-from nnparams.random import cache
+from nnparams import jit, uniform
+from nnparams.jit import cache
 from tests.support import ROOT, output_of, run_python, start_python
 
 DRAW = """
     import sys, nnparams
-    print(nnparams.uniform(5, rng=1).data.tobytes().hex(), "numba" in sys.modules)
+    from unittest import mock
+    from nnparams.jit import targets
+    targets.optimised = mock.Mock(wraps=targets.optimised)
+    print(nnparams.uniform(5, rng=1).data.tobytes().hex(), targets.optimised.called)
 """
 
 
@@ -77,5 +81,19 @@ def test_a_read_only_install_with_no_cache_works_and_an_edit_misses_the_cache(fo
     assert run_python(draw) not in (report(True), report(False))
 
 
-def test_numbas_debugging_switches_change_nothing(folder):
-    assert run_python(DRAW, NUMBA_DISABLE_JIT=1, NUMBA_BOUNDSCHECK=1, NUMBA_OPT=0) == report(True)
+def test_a_kernel_follows_its_source_wherever_that_lives(folder):
+    def helper(x):
+        return x * factor
+
+    for factor in 2, 3, 2:
+        assert jit.elementwise(lambda x: helper(x))(np.ones(1)) == factor
+    assert len(list(folder.glob("_lambda*"))) == 2
+
+
+def test_importing_the_package_and_defining_a_kernel_load_no_compiler():
+    code = """
+        import sys, nnparams.jit
+        nnparams.jit.elementwise(abs)
+        print("llvmlite" in sys.modules)
+    """
+    assert run_python(code) == "False"

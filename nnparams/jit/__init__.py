@@ -1,0 +1,37 @@
+"""One compiler: a Python function of numbers becomes vector code for this CPU, and PTX for a GPU.
+
+The function is run on `Value`s, whose operators write LLVM's IR. `docs/kernels.md` is the guide.
+"""
+
+from nnparams.jit.control import Cell, as_long_as, loop, rarely, when
+from nnparams.jit.fusion import elementwise, rowwise
+from nnparams.jit.general import kernel
+from nnparams.jit.maths import (
+    at_least,
+    at_most,
+    copysign,
+    exp,
+    expm1,
+    flushed,
+    fma,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    normal_cdf,
+    normal_pdf,
+    sigmoid,
+    sqrt,
+    tanh,
+)
+from nnparams.jit.parallelism import Reduction, lanes, parallel
+from nnparams.jit.rows import Index, row_max, row_mean, row_min, row_size, row_sum
+from nnparams.jit.values import FLOAT32, FLOAT64, INT32, INT64, Value, where
+from nnparams.jit.views import View
+
+__all__ = [
+    "FLOAT32", "FLOAT64", "INT32", "INT64", "Cell", "Index", "Reduction", "Value", "View", "as_long_as",
+    "at_least", "at_most", "copysign", "elementwise", "exp", "expm1", "flushed", "fma", "kernel", "lanes",
+    "log", "log1p", "loop", "maximum", "minimum", "normal_cdf", "normal_pdf", "parallel", "rarely", "row_max",
+    "row_mean", "row_min", "row_size", "row_sum", "rowwise", "sigmoid", "sqrt", "tanh", "when", "where",
+]  # fmt: skip
