@@ -4,6 +4,7 @@ from nnparams import init, nn, optim
 from nnparams.autodiff import Variable, input, no_grad, parameter
 from nnparams.checkpoint import load, save
 from nnparams.constructors import (
+    bilinear,
     constant,
     delta_orthogonal,
     dirac,
@@ -41,6 +42,7 @@ __all__ = [
     "Generator",
     "Key",
     "Variable",
+    "bilinear",
     "constant",
     "default_device",
     "delta_orthogonal",

@@ -4,12 +4,13 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 Shape = tuple[int, ...]
+Size = int | np.integer
 ShapeLike = Any
 Window = tuple[slice, ...]
 
@@ -20,6 +21,10 @@ _ONLY_INT = frozenset({int})
 
 def is_sequence(value: object) -> bool:
     return isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def unchecked(name: str, value: Any) -> Any:
+    return value
 
 
 def real(name: str, value: Any, *, finite: bool = True) -> float:
@@ -67,6 +72,10 @@ def integer(name: str, value: Any, least: float = -math.inf) -> int:
     return int(value)
 
 
+def count(name: str, value: Any) -> int:
+    return integer(name, value, 1)
+
+
 def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
     """`(height, width)`, from that or from one integer for both."""
     both = tuple(value) if is_sequence(value) else (value, value)
@@ -88,6 +97,13 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     nearest = [spellings[near] for near in difflib.get_close_matches(squeezed(str(value)), spellings)]
     guess = f"did you mean {' or '.join(map(repr, nearest))}? The" if nearest else "the"
     raise ValueError(f"{name}={value!r} is unknown; {guess} choices are {', '.join(choices)}")
+
+
+def one_of(choices: Collection[str]) -> Callable[[str, Any], str]:
+    """The check `choice`, for these choices."""
+    return lambda name, value: (
+        value if type(value) is str and value in choices else choice(name, value, choices)
+    )
 
 
 def is_plain_shape(value: ShapeLike) -> bool:

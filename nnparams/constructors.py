@@ -4,338 +4,175 @@ The shape is `(out, in)` as two integers, one integer, or one tuple or list of a
 keyword-only. `layout`, `groups` and `fans` are explained at `nnparams.fans`.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, cast, dataclass_transform, overload
 
-from nnparams import init
-from nnparams.arguments import ShapeLike
-from nnparams.autodiff import Variable
-from nnparams.construction import construct
-from nnparams.dtypes import DTypeLike
+from nnparams import arguments, devices, dtypes, init
+from nnparams.arguments import ShapeLike, Size
+from nnparams.autodiff import Variable, new_parameter
+from nnparams.dtypes import DType, DTypeLike
+from nnparams.init.base import Initializer, Maker
+from nnparams.init.custom import enclosing
+from nnparams.init.fans import Axes
+from nnparams.init.setups import key_of, shared
 from nnparams.random import RngLike
 
-Fans = Sequence[float] | None
+Keywords = ParamSpec("Keywords")
+
+_enclosing = enclosing.get
+
+# Elsewhere these take their two parameters by position, and (0, 1) is the usual pair.
+_MISTAKABLE = {"uniform": "low=0, high=1", "normal": "mean=0, std=1", "truncated_normal": "mean=0, std=1"}
 
 
-def uniform(
-    *shape: ShapeLike,
-    low: float = 0.0,
-    high: float = 1.0,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Uniform on `[low, high)`, after rounding.
+class Constructor(Protocol[Keywords]):
+    @overload
+    def __call__(self, shape: ShapeLike, /, *_: Keywords.args, **keywords: Keywords.kwargs) -> Variable: ...
 
-    uniform(128, 784, low=-0.1, high=0.1)
-    """
-    return construct(init.Uniform, shape, dtype, device, rng, requires_grad, low=low, high=high)
+    @overload
+    def __call__(
+        self, outputs: Size, inputs: Size, /, *_: Keywords.args, **keywords: Keywords.kwargs
+    ) -> Variable: ...
 
 
-def normal(
-    *shape: ShapeLike,
-    mean: float = 0.0,
-    std: float = 1.0,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """N(mean, std²), with tails to beyond 6 σ.
-
-    normal(128, 784, std=0.02)
-    """
-    return construct(init.Normal, shape, dtype, device, rng, requires_grad, mean=mean, std=std)
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _Joined:
+    """A type checker reads a subclass as a dataclass, and so joins the keywords of its bases."""
 
 
-def truncated_normal(
-    *shape: ShapeLike,
-    mean: float = 0.0,
-    std: float = 1.0,
-    cutoff: float | Sequence[float] = 2.0,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """N(mean, std²), cut to `cutoff`: `c` or `(lower, upper)`, counted in `std`s from the mean.
-
-    truncated_normal(128, 784, std=0.02, cutoff=3)
-    """
-    return construct(
-        init.TruncatedNormal, shape, dtype, device, rng, requires_grad, mean=mean, std=std, cutoff=cutoff
-    )
+class _Common(_Joined):
+    dtype: DTypeLike = "float32"
+    device: str | None = None
+    rng: RngLike = None
+    requires_grad: bool = True
 
 
-def lecun_uniform(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Uniform with variance `gain² / fan_in` (LeCun et al., 1998)."""
-    return construct(
-        init.LecunUniform,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+def _name(kind: type) -> str:
+    return re.sub(r"\B([A-Z])", r"_\1", kind.__name__).lower()
 
 
-def lecun_normal(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Normal with variance `gain² / fan_in` (LeCun et al., 1998)."""
-    return construct(
-        init.LecunNormal,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+def _shape(name: str, positional: tuple[Any, ...]) -> arguments.Shape:
+    if len(positional) == 1 and arguments.is_sequence(positional[0]):
+        return arguments.shape(positional[0])
+    call = f"{name}({'value, ' if name == 'constant' else ''}"
+    keywords = _MISTAKABLE.get(name, "dtype=...")
+    if len(positional) not in (1, 2) or any(map(arguments.is_sequence, positional)):
+        raise TypeError(
+            f"{name} takes one shape by position, but got {positional}; write {call}out, in, {keywords}), "
+            f"or for any rank {call}(out, in, height, width), {keywords})"
+        )
+    shape = arguments.shape(positional)
+    if 0 in shape and name in _MISTAKABLE:
+        raise ValueError(
+            f"{name}{positional} would be an empty array of that shape; write {call}out, in, {keywords}), "
+            f"or {call}{shape}) if you mean it"
+        )
+    return shape
 
 
-def glorot_uniform(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Uniform with variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010).
-
-    glorot_uniform(128, 784, gain=gain("tanh"))
-    """
-    return construct(
-        init.GlorotUniform,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+def _set_up(
+    kind: Any, shape: tuple[Any, ...], dtype: DType, device: str, keywords: dict[str, Any]
+) -> tuple[Initializer, Maker]:
+    name, known = _name(kind), [field.name for field in dataclasses.fields(kind)]
+    if unknown := keywords.keys() - known:
+        raise TypeError(
+            f"{name}() got an unexpected keyword argument {unknown.pop()!r}; "
+            f"it takes {', '.join([*known, *_Common.__annotations__])}"
+        )
+    initializer = kind(**keywords)
+    return initializer, initializer.maker(_shape(name, shape), dtype, device)
 
 
-def glorot_normal(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Normal with variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
-    return construct(
-        init.GlorotNormal,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+def _signature(kind: Any) -> inspect.Signature:
+    """The shape, the twin's arguments, and the keywords that all constructors share."""
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    own = [
+        keyword(field.name, annotation=field.type, default=getattr(kind, field.name, inspect.Parameter.empty))
+        for field in sorted(dataclasses.fields(kind), key=lambda field: field.name in Axes._fields)
+    ]
+    common = [
+        keyword(name, annotation=annotation, default=getattr(_Common, name))
+        for name, annotation in _Common.__annotations__.items()
+    ]
+    shape = inspect.Parameter("shape", inspect.Parameter.VAR_POSITIONAL, annotation="ShapeLike")
+    return inspect.Signature([shape, *own, *common], return_annotation=Variable)
 
 
-def he_uniform(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    mode: str = "fan_in",
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Uniform with variance `2 gain² / fan` (He et al., 2015). The 2 is ReLU's gain already."""
-    return construct(
-        init.HeUniform,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        mode=mode,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+def _constructor(joined: Callable[Keywords, Initializer]) -> Constructor[Keywords]:
+    """The constructor for `class _(init.Twin, _Common)`, which states its keywords for a type checker."""
+    kind = joined.__base__  # type: ignore[attr-defined]
+
+    def construct(
+        *shape: Any,
+        dtype: DTypeLike = _Common.dtype,
+        device: str | None = _Common.device,
+        rng: RngLike = _Common.rng,
+        requires_grad: bool = _Common.requires_grad,
+        **keywords: Any,
+    ) -> Variable:
+        if requires_grad is not True:
+            requires_grad = arguments.flag("requires_grad", requires_grad)
+        dtype, device = dtypes.resolve(dtype), devices.resolve(device)
+        nested = len(shape) == 1 and isinstance(shape[0], (tuple, list))
+        key = key_of((*(shape[0] if nested else shape), *keywords.values()))
+        key = key and (kind, dtype, device, nested, key, _enclosing(), *keywords)
+        initializer, make = shared.get(key) or shared.fetch(
+            key, _set_up, kind, shape, dtype, device, keywords
+        )
+        return new_parameter(make(rng), requires_grad, initializer)
+
+    construct.__name__ = construct.__qualname__ = _name(kind)
+    construct.__doc__ = kind.__doc__
+    vars(construct)["__signature__"] = _signature(kind)
+    return cast(Constructor[Keywords], construct)
 
 
-def he_normal(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    mode: str = "fan_in",
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Normal with variance `2 gain² / fan` (He et al., 2015). The 2 is ReLU's gain already.
-
-    he_normal((64, 32, 3, 3), mode="fan_out")
-    """
-    return construct(
-        init.HeNormal,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        gain=gain,
-        mode=mode,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
+# fmt: off
+class _Uniform(init.Uniform, _Common): ...
+class _Normal(init.Normal, _Common): ...
+class _TruncatedNormal(init.TruncatedNormal, _Common): ...
+class _LecunUniform(init.LecunUniform, _Common): ...
+class _LecunNormal(init.LecunNormal, _Common): ...
+class _GlorotUniform(init.GlorotUniform, _Common): ...
+class _GlorotNormal(init.GlorotNormal, _Common): ...
+class _HeUniform(init.HeUniform, _Common): ...
+class _HeNormal(init.HeNormal, _Common): ...
+class _VarianceScaling(init.VarianceScaling, _Common): ...
+class _Orthogonal(init.Orthogonal, _Common): ...
+class _DeltaOrthogonal(init.DeltaOrthogonal, _Common): ...
+class _Identity(init.Identity, _Common): ...
+class _Dirac(init.Dirac, _Common): ...
+class _Bilinear(init.Bilinear, _Common): ...
+class _Sparse(init.Sparse, _Common): ...
+class _Constant(init.Constant, _Common): ...
+class _Zeros(init.Zeros, _Common): ...
+class _Ones(init.Ones, _Common): ...
+# fmt: on
 
 
-def variance_scaling(
-    *shape: ShapeLike,
-    scale: float = 1.0,
-    mode: str = "fan_in",
-    distribution: str = "normal",
-    layout: str | None = None,
-    groups: int = 1,
-    fans: Fans = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """Mean 0 and variance `scale / fan`. See `init.VarianceScaling` for the modes and distributions.
-
-    variance_scaling(128, 784, scale=2, distribution="truncated_normal")
-    """
-    return construct(
-        init.VarianceScaling,
-        shape,
-        dtype,
-        device,
-        rng,
-        requires_grad,
-        scale=scale,
-        mode=mode,
-        distribution=distribution,
-        layout=layout,
-        groups=groups,
-        fans=fans,
-    )
-
-
-def orthogonal(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """`gain` × a Haar-distributed matrix with orthonormal rows or columns (Saxe et al., 2014)."""
-    return construct(init.Orthogonal, shape, dtype, device, rng, requires_grad, gain=gain, layout=layout)
-
-
-def delta_orthogonal(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    layout: str | None = None,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """An orthogonal matrix at the kernel's centre, and 0 elsewhere (Xiao et al., 2018).
-
-    delta_orthogonal((64, 32, 3, 3))
-    """
-    return construct(init.DeltaOrthogonal, shape, dtype, device, rng, requires_grad, gain=gain, layout=layout)
-
-
-def identity(
-    *shape: ShapeLike,
-    gain: float = 1.0,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """`gain` on the main diagonal, and 0 elsewhere. The matrix need not be square."""
-    return construct(init.Identity, shape, dtype, device, None, requires_grad, gain=gain)
-
-
-def dirac(
-    *shape: ShapeLike,
-    layout: str | None = None,
-    groups: int = 1,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """A convolution that passes its input through.
-
-    dirac((32, 32, 3, 3))
-    """
-    return construct(init.Dirac, shape, dtype, device, None, requires_grad, layout=layout, groups=groups)
-
-
-def sparse(
-    *shape: ShapeLike,
-    sparsity: float,
-    std: float = 0.01,
-    dtype: DTypeLike = "float32",
-    device: str | None = None,
-    rng: RngLike = None,
-    requires_grad: bool = True,
-) -> Variable:
-    """N(0, std²), with `ceil(sparsity × rows)` zeros in each column (Martens, 2010).
-
-    sparse(128, 784, sparsity=0.9)
-    """
-    return construct(init.Sparse, shape, dtype, device, rng, requires_grad, sparsity=sparsity, std=std)
+uniform = _constructor(_Uniform)
+normal = _constructor(_Normal)
+truncated_normal = _constructor(_TruncatedNormal)
+lecun_uniform = _constructor(_LecunUniform)
+lecun_normal = _constructor(_LecunNormal)
+glorot_uniform = _constructor(_GlorotUniform)
+glorot_normal = _constructor(_GlorotNormal)
+he_uniform = _constructor(_HeUniform)
+he_normal = _constructor(_HeNormal)
+variance_scaling = _constructor(_VarianceScaling)
+orthogonal = _constructor(_Orthogonal)
+delta_orthogonal = _constructor(_DeltaOrthogonal)
+identity = _constructor(_Identity)
+dirac = _constructor(_Dirac)
+bilinear = _constructor(_Bilinear)
+sparse = _constructor(_Sparse)
+zeros = _constructor(_Zeros)
+ones = _constructor(_Ones)
+_constant: Callable[..., Variable] = _constructor(_Constant)
 
 
 def constant(
@@ -349,18 +186,4 @@ def constant(
 
     constant(0.1, 128)
     """
-    return construct(init.Constant, shape, dtype, device, None, requires_grad, value=value)
-
-
-def zeros(
-    *shape: ShapeLike, dtype: DTypeLike = "float32", device: str | None = None, requires_grad: bool = True
-) -> Variable:
-    """0 throughout."""
-    return construct(init.Zeros, shape, dtype, device, None, requires_grad)
-
-
-def ones(
-    *shape: ShapeLike, dtype: DTypeLike = "float32", device: str | None = None, requires_grad: bool = True
-) -> Variable:
-    """1 throughout."""
-    return construct(init.Ones, shape, dtype, device, None, requires_grad)
+    return _constant(*shape, value=value, dtype=dtype, device=device, requires_grad=requires_grad)

@@ -108,6 +108,16 @@ class Stream:
             w = w0 - self.log(self.fma(p0, v, u) * self.fma(q1, u, v))
             yield self.finish(self.fma(d0, v, d1 * u) * self.ratio(w), std, mean, *bounds)
 
+    def complex_normal(self, index, mean, std):
+        x, y = (self.normal(2 * index + part, 0, std * math.sqrt(0.5)) for part in (0, 1))
+        return x + self.real(mean), y
+
+    def stretched(self, index, squared_modulus, scale):
+        x, y = (self.normal(2 * index + part, 0, 1) for part in (0, 1))
+        s = x * x + y * y
+        stretch = np.sqrt(squared_modulus(s) / s) * self.real(scale)
+        return x * stretch, y * stretch
+
     def ratio(self, w):
         if w < 5:
             return self.polynomial("CENTRE", w - 2.5)
@@ -122,7 +132,7 @@ def orthogonal(gaussian):
         return orthogonal(gaussian.T).T
     result = np.eye(*gaussian.shape) * -np.sign(np.diag(gaussian))[:, None]
     for k in reversed(range(len(gaussian))):
-        v = gaussian[k, k:].astype(float)
-        v[0] += np.copysign(np.linalg.norm(v), v[0])
-        result[k:, k:] -= 2 * np.outer(result[k:, k:] @ v, v) / (v @ v)
+        v = gaussian[k, k:].copy()
+        v[0] += np.linalg.norm(v) * np.sign(v[0])
+        result[k:, k:] -= 2 * np.outer(result[k:, k:] @ v.conj(), v) / (v @ v.conj())
     return result

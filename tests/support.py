@@ -24,7 +24,8 @@ needs_resource = pytest.mark.skipif(
 def assert_same_bits(actual, expected):
     actual, expected = (devices.to_device(array, "cpu") for array in (actual, expected))
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    np.testing.assert_array_equal(actual.view(f"u{actual.itemsize}"), expected.view(f"u{actual.itemsize}"))
+    bits = f"u{min(actual.itemsize, 8)}"  # complex128 takes two
+    np.testing.assert_array_equal(actual[..., None].view(bits), expected[..., None].view(bits))
 
 
 def start_python(code, **environment):

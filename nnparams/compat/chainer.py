@@ -13,17 +13,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnparams import arguments, devices, dtypes, init
-from nnparams.arguments import Shape, ShapeLike, Window
+from nnparams.arguments import Shape, ShapeLike
 from nnparams.compat import dialect
 from nnparams.devices import Array
-from nnparams.dtypes import DTypeLike
-from nnparams.init.base import Maker
+from nnparams.dtypes import DType, DTypeLike
 from nnparams.init.block import Block
-from nnparams.random import RngLike
+from nnparams.init.fans import DEFAULT_LAYOUT
+from nnparams.random.keys import RngLike, draw
 from nnparams.random.launch import Writer
 
 __all__ = [
     "Constant",
+    "DownsamplingConvFilter",
     "GlorotNormal",
     "GlorotUniform",
     "HeNormal",
@@ -36,6 +37,7 @@ __all__ = [
     "One",
     "Orthogonal",
     "Uniform",
+    "UpsamplingDeconvFilter",
     "Zero",
     "generate_array",
     "get_initializer",
@@ -46,14 +48,26 @@ class DTypeMismatchError(ValueError, AssertionError):
     """An array is not of its initializer's dtype. Chainer asserts this, so its users catch that."""
 
 
+class FilterShapeError(ValueError, AssertionError):
+    """A shape does not suit a sampling filter. Chainer raises the one error or the other."""
+
+
+def _resolved(dtype: DTypeLike) -> DType:
+    return dtypes.resolve(dtype, dialect.ANY_DTYPE)
+
+
 class _Typed(dialect.Dialect):
     dtype: DTypeLike
 
     def __init__(self, dtype: DTypeLike, **given: Any) -> None:
-        self._adopt(**given, dtype=None if dtype is None else dtypes.resolve(dtype))
+        self._adopt(**given, dtype=None if dtype is None else _resolved(dtype))
+
+    @property
+    def widens_halves(self) -> bool:  # type: ignore[override]
+        return self.dtype is None  # a subclass's `__call__` may expect its own dtype
 
     def writer(self, block: Block) -> Writer:
-        if self.dtype is not None and dtypes.resolve(self.dtype) != block.dtype:
+        if self.dtype is not None and _resolved(self.dtype) != block.dtype:
             raise DTypeMismatchError(
                 f"{self!r} cannot fill an array of {block.dtype}; match the dtypes, or pass dtype=None"
             )
@@ -61,7 +75,7 @@ class _Typed(dialect.Dialect):
 
     def arguments(self) -> dict[str, Any]:
         given = {name: value for name, value in super().arguments().items() if value is not None}
-        return given if self.dtype is None else given | {"dtype": dtypes.resolve(self.dtype).name}
+        return given if self.dtype is None else given | {"dtype": _resolved(self.dtype).name}
 
 
 class _Random(_Typed):
@@ -73,24 +87,19 @@ class _Random(_Typed):
     def __init__(self, scale: float = 1.0, dtype: DTypeLike = None, *, rng: RngLike = None) -> None:
         super().__init__(dtype, scale=scale, rng=rng)
 
-    def maker(
-        self, shape: ShapeLike, dtype: DTypeLike, device: str | None, window: Window | None = None
-    ) -> Maker:
-        make = super().maker(shape, dtype, device, window)
-        return lambda rng: make(self._source(rng))
+    def _draw(self, rng: RngLike) -> bytes:
+        own: Any = self.rng if rng is None else rng
+        is_foreign = rng is None and hasattr(own, "rand") and not isinstance(own, np.random.RandomState)
+        if is_foreign:  # CuPy's, or numpy.random itself
+            own = int.from_bytes(bytes(own.randint(0, 256, 16).tolist()))
+        return draw(own)
 
-    def fill_window(
-        self, array: Any, shape: ShapeLike | None, window: Window | None, *, rng: RngLike = None
-    ) -> Any:
-        return super().fill_window(array, shape, window, rng=self._source(rng))
-
-    def _source(self, rng: RngLike) -> RngLike:
-        if rng is not None:
-            return rng
-        own: Any = self.rng
-        if hasattr(own, "rand") and not isinstance(own, np.random.RandomState):  # CuPy's, or numpy.random
-            return int.from_bytes(bytes(own.randint(0, 256, 16).tolist()))
-        return own
+    def _check_takes_keys(self) -> None:
+        if self.rng is not None:
+            raise ValueError(
+                f"{self!r} has its own rng=, which a layer, a rule or a composite would not use, since each "
+                "brings a key; leave it out here, and pass rng= to the layer or the call"
+            )
 
 
 class Normal(_Random):
@@ -100,7 +109,7 @@ class Normal(_Random):
         super().__init__(scale, dtype, rng=rng)
 
     def _translate(self) -> init.Initializer:
-        return dialect.centred_normal(init.Normal, "scale", self.scale)
+        return dialect.normal(init.Normal, "scale", self.scale)
 
 
 class Uniform(_Random):
@@ -232,8 +241,42 @@ class Identity(_Typed):
         return super().writer(block)
 
 
+class _SamplingFilter(_Typed):
+    interpolation: str
+
+    _downsample: ClassVar[bool]
+
+    def __init__(self, interpolation: str = "linear", dtype: DTypeLike = None) -> None:
+        super().__init__(dtype, interpolation=interpolation)
+
+    def _translate(self) -> init.Initializer:
+        arguments.choice("interpolation", self.interpolation, ["linear"])
+        return dialect.shared(init.Bilinear, layout=DEFAULT_LAYOUT, downsample=self._downsample)
+
+    def writer(self, block: Block) -> Writer:
+        write, shape = super().writer(block), block.whole
+        if shape[1] not in (shape[0], 1) or len(set(shape[2:])) != 1:
+            raise FilterShapeError(
+                f"shape={shape} does not suit {self!r}; give it (channels, channels or 1), "
+                "and then kernel axes of one size"
+            )
+        return write
+
+
+class UpsamplingDeconvFilter(_SamplingFilter):
+    """Linear upsampling of each channel, for a deconvolution of stride `(size + 1) // 2`."""
+
+    _downsample = False
+
+
+class DownsamplingConvFilter(_SamplingFilter):
+    """Linear downsampling of each channel, for a convolution of stride `(size + 1) // 2`."""
+
+    _downsample = True
+
+
 def _is_fill_value(value: object) -> bool:
-    return isinstance(value, (numbers.Real, np.bool_)) or devices.is_array(value)
+    return isinstance(value, (numbers.Complex, np.bool_)) or devices.is_array(value)
 
 
 class _Filled(_Typed):
@@ -245,10 +288,13 @@ class _Filled(_Typed):
     def _translate(self) -> init.Initializer:
         if not _is_fill_value(self.fill_value):
             raise ValueError(
-                f"fill_value={self.fill_value!r} is not a real number or an array; "
+                f"fill_value={self.fill_value!r} is not a number or an array; "
                 "for a list, pass numpy.array(fill_value)"
             )
         return dialect.repeated(self.fill_value)
+
+    def _whole_numbers(self) -> Any:
+        return self.fill_value
 
 
 class Constant(_Filled):
@@ -293,12 +339,32 @@ def get_initializer(initializer: Any) -> Callable[[Array], Any]:
 _get_initializer = get_initializer  # the name by which custom links call it
 
 
-def generate_array(initializer: Any, shape: ShapeLike, xp: ModuleType, dtype: DTypeLike = None) -> Array:
-    """A new array of the module `xp`, NumPy or CuPy. It is float32 unless a dtype is given either way."""
+def _device_name(device: Any) -> str:
+    """Our name for a device, from ours, Chainer's or CuPy's. To Chainer, a negative number is the CPU."""
+    if isinstance(device, tuple):  # (cupy, 0)
+        device = device[-1]
+    device = getattr(device, "id", device)
+    if isinstance(device, numbers.Integral):
+        device = devices.CPU if device < 0 else f"cuda:{device}"
+    name = getattr(device, "__name__", None) or getattr(device, "name", device)
+    return devices.resolve(str(name).removeprefix("@").replace("numpy", "cpu").replace("cupy", "cuda"))
+
+
+def generate_array(
+    initializer: Any, shape: ShapeLike, xp: ModuleType, dtype: DTypeLike = None, device: Any = None
+) -> Array:
+    """A new array of the module `xp`, NumPy or CuPy. It is float32 unless a dtype is given either way.
+
+    `device` is named as in Chainer (`"@cupy:1"`, `1`, a device object) or as here (`"cuda:1"`).
+    """
     if xp not in (np, sys.modules.get("cupy", np)):
         raise TypeError(f"xp={xp!r} is not an array module; pass numpy or cupy")
+    place = _device_name(xp if device is None else device)
+    if devices.module_for(place) is not xp:
+        raise ValueError(f"device={device!r} does not hold the arrays of xp={xp.__name__}; match them")
     fill = get_initializer(initializer)
     wanted = getattr(fill, "dtype", None) if dtype is None else dtype
-    array = xp.empty(arguments.shape(shape), dtypes.resolve(wanted))
-    fill(array)
+    with devices.activate(place):
+        array = xp.empty(arguments.shape(shape), _resolved(wanted))
+        fill(array)
     return array

@@ -1,15 +1,20 @@
 """The base of initializers that go by another library's names."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-from nnparams import arguments, init
+import numpy as np
+
+from nnparams import arguments, dtypes, init
+from nnparams.init import constants
 from nnparams.init.block import Block
-from nnparams.init.fans import DEFAULT_LAYOUT
+from nnparams.init.fans import DEFAULT_LAYOUT, Axes
+from nnparams.init.setups import shared_instance as shared
 from nnparams.random.launch import Writer
 
 Kind = Callable[..., init.Initializer]
+
+ANY_DTYPE = dtypes.INEXACT_NAMES + dtypes.INTEGER_NAMES
 
 
 class Dialect(init.Initializer):
@@ -18,26 +23,32 @@ class Dialect(init.Initializer):
     Unlike those it is mutable, since Chainer's links assign to their initializers' attributes.
     """
 
+    _translation: init.Initializer | None = None
+
     def _translate(self) -> init.Initializer:
         """Check the attributes, under their own names, and return the native that they describe."""
         raise NotImplementedError
 
-    @functools.cached_property
-    def _native(self) -> init.Initializer:
-        return self._translate()
+    def _whole_numbers(self) -> Any:
+        """What it would put in an array of integers, if it is a constant."""
+        return None
 
-    def _adopt(self, **given: Any) -> None:
-        """Store a constructor's arguments, and refuse bad ones now."""
+    @property
+    def _native(self) -> init.Initializer:
+        return self._translation or self._adopt()
+
+    def _adopt(self, **given: Any) -> init.Initializer:
+        """Store a constructor's arguments, and refuse bad ones now. It returns the native."""
         self._settle(**given)
-        self._settle(_native=self._translate())
+        self._settle(_translation=(native := self._translate()))
+        return native
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        for derived in "_native", "_memo":
-            vars(self).pop(derived, None)
+        self._settle(_translation=None, _set_ups=None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_native"}
+        return super().__getstate__() | {"_translation": None}
 
     @property
     def random(self) -> bool:  # type: ignore[override]
@@ -47,22 +58,38 @@ class Dialect(init.Initializer):
     def _starts_from_zeros(self) -> bool:  # type: ignore[override]
         return self._native._starts_from_zeros
 
+    @property
+    def _computes_whole(self) -> bool:  # type: ignore[override]
+        return not self._native.is_local
+
+    @property
+    def _dtypes(self) -> tuple[str, ...]:  # type: ignore[override]
+        return dtypes.INEXACT_NAMES if self._overrides or self._whole_numbers() is None else ANY_DTYPE
+
+    def for_layer(self, axes: Axes) -> init.Initializer:
+        """Chainer and MindSpore read every weight as `(out, in, ...)`."""
+        return self
+
     def writer(self, block: Block) -> Writer:
         native = self._native
         try:
-            return native._prepared(type(native).writer, block)
+            if block.dtype.kind in "biu":
+                return _integer_writer(block, constants.on_host(self._whole_numbers()))
+            return native._set_up(type(native)._writer if native._overrides else type(native).writer, block)
         except ValueError as error:  # it speaks of the native's keywords, which the user never typed
             raise ValueError(f"{self!r}: {error}") from None
 
     def to_config(self) -> dict[str, Any]:
         """The config of the `nnparams.init` initializer that gives the same values."""
-        return self._native.to_config()
+        return super().to_config() if self._overrides or self._native._overrides else self._native.to_config()
 
 
-# Ported code builds a new initializer for every layer. Equal ones share a native, and so its set-up.
-@functools.lru_cache(1024)
-def shared(kind: Kind, **keywords: Any) -> init.Initializer:
-    return kind(**keywords)
+def _integer_writer(block: Block, values: np.ndarray) -> Writer:
+    with np.errstate(invalid="ignore"):
+        exact = values.real.astype(block.dtype)
+    if not np.array_equal(exact, values):
+        raise ValueError(f"{block.dtype} cannot hold its value exactly; use another value or another dtype")
+    return constants.broadcaster(block, exact)
 
 
 def centred_uniform(name: str, bound: Any) -> init.Initializer:
@@ -70,21 +97,23 @@ def centred_uniform(name: str, bound: Any) -> init.Initializer:
     return shared(init.Uniform, low=-size, high=size) if size else shared(init.Zeros)
 
 
-def centred_normal(kind: Kind, name: str, std: Any) -> init.Initializer:
+def normal(kind: Kind, name: str, std: Any, mean: float = 0.0, **keywords: Any) -> init.Initializer:
     size = arguments.non_negative(name, std)
-    return shared(kind, std=size) if size else shared(init.Zeros)
+    return shared(kind, mean=mean, std=size, **keywords) if size else repeated(mean)
+
+
+def laid_out(kind: Kind, groups: int = 1, **keywords: Any) -> init.Initializer:
+    return shared(kind, layout=DEFAULT_LAYOUT, groups=groups, **keywords)
 
 
 def gained(kind: Kind, name: str, gain: Any, **keywords: Any) -> init.Initializer:
-    """A symmetric law that depends on the axes. Chainer and MindSpore always read `(out, in, ...)`."""
+    """A symmetric law that depends on the axes."""
     size = abs(arguments.real(name, gain))
-    return shared(kind, gain=size, layout=DEFAULT_LAYOUT, **keywords) if size else shared(init.Zeros)
+    return laid_out(kind, gain=size, **keywords) if size else shared(init.Zeros)
 
 
 def repeated(value: Any) -> init.Initializer:
     return shared(init.Constant, value=value) if isinstance(value, (int, float)) else init.Constant(value)
 
 
-def fan_mode(name: str, value: Any) -> str:
-    modes = "fan_in", "fan_out"
-    return value if isinstance(value, str) and value in modes else arguments.choice(name, value, modes)
+fan_mode = arguments.one_of(("fan_in", "fan_out"))

@@ -1,10 +1,12 @@
 """Initializers: immutable recipes that make or fill plain arrays."""
 
 from nnparams.init import config
+from nnparams.init.assembled import Blocks, Icnr
 from nnparams.init.base import Initializer
 from nnparams.init.constants import Constant, Ones, Zeros
-from nnparams.init.diagonal import Dirac, Identity
+from nnparams.init.diagonal import Bilinear, Dirac, Identity
 from nnparams.init.distributions import Normal, TruncatedNormal, Uniform
+from nnparams.init.elementwise import MappedInitializer, ScaledInitializer
 from nnparams.init.orthogonal import DeltaOrthogonal, Orthogonal
 from nnparams.init.plan import KEEP, Plan
 from nnparams.init.registry import get, register
@@ -25,6 +27,8 @@ KaimingUniform, KaimingNormal = HeUniform, HeNormal
 
 __all__ = [
     "KEEP",
+    "Bilinear",
+    "Blocks",
     "Constant",
     "DeltaOrthogonal",
     "Dirac",
@@ -32,6 +36,7 @@ __all__ = [
     "GlorotUniform",
     "HeNormal",
     "HeUniform",
+    "Icnr",
     "Identity",
     "Initializer",
     "KaimingNormal",
@@ -40,10 +45,12 @@ __all__ = [
     "LeCunUniform",
     "LecunNormal",
     "LecunUniform",
+    "MappedInitializer",
     "Normal",
     "Ones",
     "Orthogonal",
     "Plan",
+    "ScaledInitializer",
     "Sparse",
     "TruncatedNormal",
     "Uniform",

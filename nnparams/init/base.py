@@ -1,8 +1,7 @@
-"""What every initializer can do: make an array or a window of one, fill in place, and describe itself."""
+"""What every initializer can do: make an array or a window of one, fill in place, compose, and print."""
 
-import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -11,20 +10,17 @@ from nnparams import arguments, devices, dtypes, overwrites
 from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
-from nnparams.init import config
+from nnparams.init import config, custom, recipes, sampling, setups
 from nnparams.init.block import Block, check_memory, writable, write_nothing
 from nnparams.init.fans import Axes
-from nnparams.random.keys import DIGEST_SIZE, Key, RngLike, draw, drawing_from
+from nnparams.random.keys import Key, RngLike, draw
 from nnparams.random.launch import Writer
+from nnparams.random.laws import Law
 
 Maker = Callable[[RngLike], Array]
-Part = tuple[Shape, Shape]
-"""A window's start and shape."""
 Target = TypeVar("Target")
 
-_MOST_PREPARED = 256
-# NaNs that no arithmetic makes, to tell an element that was never written from one that holds NaN.
-_UNWRITTEN = {2: 0x7FD5, 4: 0x7FD55555, 8: 0x7FFD555555555555}
+_enclosing = custom.enclosing.get
 
 
 class Initializer:
@@ -39,16 +35,39 @@ class Initializer:
 
             def fill(self, array, key):
                 array[...] = self.size * numpy.sign(init.Normal()(array, rng=key))
+
+    For a law of your own, `map` is quicker, and its windows cost only their own size.
     """
+
+    # Every way in asks `_writer` for the function that writes a block. A built-in answers with `writer`,
+    # or with just its `_law`. `custom` adapts a class that has its own `fill` or `__call__`.
 
     random = True
     """Whether it takes a draw from `rng`."""
 
-    _starts_from_zeros = False
+    widens_halves = True
+    """Whether your own `fill` gets a float32 array in place of a half-precision one."""
 
-    def fill(self, array: Array, key: Key) -> None:
-        """Write every element of a whole, row-major array, on any device."""
-        raise NotImplementedError(f"{type(self).__name__} must define fill(self, array, key)")
+    _dtypes = dtypes.INEXACT_NAMES
+    _draw = staticmethod(draw)
+    _starts_from_zeros = False
+    _computes_whole = False  # even for a window
+    _overrides: tuple[str, ...] = ()
+    _set_ups: setups.SetUps | None = None
+
+    __array_ufunc__ = None  # a NumPy scalar then leaves its product with an initializer to `__rmul__`
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        was_built_in = not cls._overrides
+        cls._overrides = tuple(
+            name for name in ("__call__", "fill") if getattr(cls, name) is not getattr(Initializer, name)
+        )
+        if was_built_in and cls._overrides and "random" not in vars(cls):
+            cls.random = True  # it may draw, though the built-in that it extends does not
+
+    def __post_init__(self) -> None:
+        recipes.check_fields(self)
 
     def generate(
         self,
@@ -57,81 +76,88 @@ class Initializer:
         dtype: DTypeLike = "float32",
         device: str | None = None,
         rng: RngLike = None,
-        window: Window | None = None,
+        window: Window | slice | None = None,
     ) -> Array:
         """A new plain array of `shape`, or only its block `[window]`, a tuple of step-1 slices."""
-        return self.maker(shape, dtype, device, window)(rng)
+        return self._maker(shape, dtypes.resolve(dtype, self._dtypes), device, window)(rng)
 
     def maker(
         self, shape: ShapeLike, dtype: DTypeLike, device: str | None, window: Window | None = None
     ) -> Maker:
-        """`generate` as a function of `rng` alone, with all checks and set-up done once."""
-        whole = shape if arguments.is_plain_shape(shape) else arguments.shape(shape)
-        part = None if window is None else arguments.window(window, arguments.shape(whole))
-        return self._prepared(Initializer._maker, whole, part, dtypes.resolve(dtype), devices.resolve(device))
+        """`generate` for a Variable, which is real, as a function of `rng` alone. It is checked already."""
+        return self._maker(shape, dtypes.resolve(dtype), device, window)
 
     def __call__(self, array: Target, *, rng: RngLike = None) -> Target:
         """Fill a NumPy or CuPy array or a Variable in place, by logical index, and return it."""
-        return self.fill_window(array, None, None, rng=rng)
+        return self._fill(array, None, None, rng, True)
 
     def fill_window(
-        self, array: Any, shape: ShapeLike | None, window: Window | None, *, rng: RngLike = None
-    ) -> Any:
+        self, array: Target, shape: ShapeLike | None, window: Window | slice | None, *, rng: RngLike = None
+    ) -> Target:
         """Fill `array` in place with the block `[window]` of an array of `shape`, and return it."""
-        overwrite = getattr(array, "overwrite", None)  # a Variable's
-        out = array.data if overwrite else array
-        if type(out) is np.ndarray and out.flags.writeable:
-            device = devices.CPU
-        else:
-            out = writable(out)
-            device = devices.device_of(out)
-        whole = out.shape if shape is None else arguments.shape(shape)
-        part = None if window is None else arguments.window(window, whole)
-        memory = out.shape, out.strides, out.dtype, device
-        write = self._prepared(Initializer._writer_in_place, whole, part, *memory)
-        digest = draw(rng) if self.random else b""
-        if overwrite:
-            overwrite()
-        else:
-            overwrites.record(out)  # a Variable may be wrapping it
-        write(out, digest)
-        return array
+        return self._fill(array, shape, window, rng, False)
 
     def check(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> None:
         """Raise what `generate` would for this shape and dtype, without computing anything."""
         whole = arguments.shape(shape)
-        origin = (0,) * len(whole)
-        self._prepared(Initializer._maker, whole, (origin, origin), dtypes.resolve(dtype), devices.CPU)
+        self._maker(whole, dtypes.resolve(dtype, self._dtypes), devices.CPU, (slice(0),) * len(whole))
+
+    def fill(self, array: Array, key: Key) -> None:
+        """Write every element of a whole, row-major array, on any device."""
+        self._cleared_writer(Block.of(array))(array, key.digest)
 
     def writer(self, block: Block) -> Writer:
-        """Check the block, and return the function that writes it.
+        """Check the block, and return the function that writes it."""
+        law = self._law(block.whole, dtypes.name(block.dtype))
+        if law is None:
+            raise NotImplementedError(f"{type(self).__name__} must define fill(self, array, key)")
+        return sampling.writer(block, law)
 
-        This one computes the whole array with `fill`. Override it to compute only the block.
+    # The composites are initializers too, so their modules import this one.
+
+    def map(self, function: Callable[[Array], Array]) -> "Initializer":
+        """`function` applied to each value, as in `Uniform(low=-7, high=-2).map(numpy.exp)`.
+
+        It gets flat pieces of the array, perhaps on several threads, and must act on each element alone.
         """
-        entire = Block.entire(block.whole, block.dtype, block.device)
+        from nnparams.init.elementwise import MappedInitializer
 
-        def write(out: Array, digest: bytes) -> None:
-            scratch, key = entire.allocator()(), Key.from_digest(digest or bytes(DIGEST_SIZE))
-            bits, unwritten = scratch.view(f"i{scratch.itemsize}"), _UNWRITTEN[scratch.itemsize]
-            bits.fill(unwritten)
-            with drawing_from(key):  # so that even a draw with no rng= follows the key
-                self.fill(scratch, key)
-            if (bits == unwritten).any():
-                raise ValueError(
-                    f"{self!r} left elements unwritten; fill the array in place, as in array[...] = values"
-                )
-            out[...] = scratch[block.window]
+        return MappedInitializer(self, function)
 
-        return devices.bind(block.device, write)
+    def __mul__(self, factor: float) -> "Initializer":
+        from nnparams.init.elementwise import ScaledInitializer
 
-    def for_layer(self, axes: Axes) -> Self:
-        """The initializer as a layer with these axes would use it. An explicit layout is kept."""
-        return self
+        return self if arguments.real("factor", factor) == 1 else ScaledInitializer(self, factor)
+
+    def __rmul__(self, factor: float) -> "Initializer":
+        return self * factor
+
+    def __truediv__(self, divisor: float) -> "Initializer":
+        if not (number := arguments.real("divisor", divisor)):
+            raise ValueError(f"{self!r} cannot be divided by 0; for zeros, multiply it by 0")
+        return self * (1 / number)
+
+    def __neg__(self) -> "Initializer":
+        return self * -1
+
+    def for_layer(self, axes: Axes) -> "Initializer":
+        """The initializer as a layer with these axes would use it. What was given explicitly is kept."""
+        told = self._told(axes)
+        if not self._overrides or axes.are_default:
+            return told
+        from nnparams.init.composite import InLayer
+
+        return InLayer(told, axes)
 
     @property
     def axes(self) -> Axes | None:
         """What it has been told of a weight's axes, or `None` if it does not depend on them."""
         return None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a window costs only its own time and memory."""
+        return not (self._overrides or self._computes_whole)
 
     def arguments(self) -> dict[str, Any]:
         """The keywords that build an equal initializer."""
@@ -141,30 +167,27 @@ class Initializer:
         """A dict that JSON can hold, and from which `init.get` builds an equal initializer."""
         return config.encode(type(self), self.arguments())
 
-    def _maker(self, shape: Shape, part: Part | None, dtype: DType, device: str) -> Maker:
-        whole = arguments.shape(shape)
-        block = Block.packed(whole, *part or arguments.window(None, whole), dtype, device)
-        write, allocate = self._checked_writer(block), block.allocator(self._starts_from_zeros)
-        random = self.random
+    def _law(self, shape: Shape, dtype: str) -> Law | None:
+        """The law that every element follows independently, if there is one."""
+        return None
 
-        def make(rng: RngLike) -> Array:
-            out = allocate()
-            write(out, draw(rng) if random else b"")
-            return out
+    def _told(self, axes: Axes) -> "Initializer":
+        """The initializer with those arguments filled in that a layer knows."""
+        return self
 
-        return make
+    def _check_takes_keys(self) -> None:
+        """Raise if it cannot serve a layer, a rule or a composite, which each bring their own key."""
 
-    def _writer_in_place(
-        self, whole: Shape, part: Part | None, shape: Shape, strides: Shape, dtype: DType, device: str
-    ) -> Writer:
-        check_memory(shape, strides, dtype)
-        start, size = part or arguments.window(None, whole)
-        if size != shape:
-            raise ValueError(
-                f"the window of shape={whole} has shape {size}, but array has {shape}; match them"
-            )
-        block = Block(whole, start, shape, strides, dtype, device)
-        write = self._checked_writer(block)
+    def _writer(self, block: Block, in_call: bool = False) -> Writer:
+        """The function that writes all of a block. `in_call` is for a class's own `__call__`."""
+        for name in self._overrides:
+            if not (in_call and name == "__call__"):
+                fill = self.fill if name == "fill" else custom.keyed(self)
+                return custom.writer(self, fill, block, self.widens_halves)
+        return self._cleared_writer(block)
+
+    def _cleared_writer(self, block: Block) -> Writer:
+        write = self._writer_on_zeros(block)
         if not self._starts_from_zeros:
             return write
         clear = block.repeater(np.zeros((), block.dtype))
@@ -175,29 +198,107 @@ class Initializer:
 
         return clear_and_write
 
-    def _checked_writer(self, block: Block) -> Writer:
+    def _writer_on_zeros(self, block: Block) -> Writer:
         write = self.writer(block)
         return write if math.prod(block.shape) else write_nothing
 
-    def _prepared(self, *request: Any) -> Any:
-        """`request[0](self, *request[1:])`, remembered: set-up costs more than a small fill."""
-        found = self._memo.get(request)
-        if found is None:
-            if len(self._memo) >= _MOST_PREPARED:
-                self._memo.clear()
-            found = self._memo[request] = request[0](self, *request[1:])
-        return found
+    def _maker(
+        self, shape: ShapeLike, dtype: DType, device: str | None, window: Window | slice | None
+    ) -> Maker:
+        whole: Any = shape if arguments.is_plain_shape(shape) else arguments.shape(shape)
+        span = None if window is None else arguments.window(window, arguments.shape(whole))
+        return self._set_up(Initializer._new_maker, whole, span, dtype, devices.resolve(device), _enclosing())
 
-    @functools.cached_property
-    def _memo(self) -> dict[Hashable, Any]:
-        return {}
+    def _new_maker(
+        self,
+        shape: Shape,
+        span: tuple[Shape, Shape] | None,
+        dtype: DType,
+        device: str,
+        enclosing: custom.Weight | None,
+    ) -> Maker:
+        whole = arguments.shape(shape)
+        block = Block.packed(whole, *span or arguments.window(None, whole), dtype, device)
+        fitted = self._inside(enclosing, whole)
+        zeroed = fitted._starts_from_zeros and not fitted._overrides  # fresh zeros cost nothing
+        write = fitted._writer_on_zeros(block) if zeroed else fitted._writer(block)
+        allocate, random, draw = block.allocator(zeroed), self.random, self._draw
 
-    def _settle(self, **checked: Any) -> None:
-        """Store arguments in their standard form, on a frozen instance."""
-        vars(self).update(checked)
+        def make(rng: RngLike) -> Array:
+            out = allocate()
+            write(out, draw(rng) if random else b"")
+            return out
+
+        return make
+
+    def _fill(
+        self, array: Any, shape: ShapeLike | None, window: Window | slice | None, rng: RngLike, in_call: bool
+    ) -> Any:
+        overwrite = getattr(array, "overwrite", None)  # a Variable's
+        out = array.data if overwrite else array
+        if type(out) is np.ndarray and out.flags.writeable:
+            device = devices.CPU
+        else:
+            out = writable(out)
+            device = devices.device_of(out)
+        whole = out.shape if shape is None else arguments.shape(shape)
+        span = None if window is None else arguments.window(window, whole)
+        memory = out.shape, out.strides, out.dtype, device
+        write = self._set_up(Initializer._new_filler, whole, span, memory, _enclosing(), in_call)
+        digest = self._draw(rng) if self.random else b""
+        if overwrite:
+            overwrite()
+        else:
+            overwrites.record(out)  # a Variable may be wrapping it
+        write(out, digest)
+        return array
+
+    def _new_filler(
+        self,
+        whole: Shape,
+        span: tuple[Shape, Shape] | None,
+        memory: tuple[Shape, Shape, DType, str],
+        enclosing: custom.Weight | None,
+        in_call: bool,
+    ) -> Writer:
+        shape, strides, dtype, device = memory
+        check_memory(shape, strides, dtype, self._dtypes)
+        start, size = span or arguments.window(None, whole)
+        if size != shape:
+            raise ValueError(
+                f"the window of shape={whole} has shape {size}, but array has {shape}; match them"
+            )
+        block = Block(whole, start, shape, strides, dtype, device)
+        if in_call and "__call__" in self._overrides:
+            return self._writer(block, in_call)
+        return self._inside(enclosing, whole)._writer(block)
+
+    def _inside(self, enclosing: custom.Weight | None, shape: Shape) -> "Initializer":
+        """The initializer as it acts inside a user's own that is filling a layer's weight."""
+        axes = enclosing and enclosing.axes_of(shape)
+        return self.for_layer(axes) if axes else self
+
+    def _set_up(self, *request: Any) -> Any:
+        """`request[0](self, *request[1:])`, remembered. Equal built-ins share what they remember."""
+        set_ups = self._set_ups
+        if set_ups is None:
+            key = setups.key_of((*self.arguments().values(),)) if type(self) in recipes.kinds else None
+            set_ups = setups.shared.fetch(key and (type(self), key), setups.SetUps)
+            self._settle(_set_ups=set_ups)
+        return set_ups.get(request) or set_ups.fetch(request, request[0], self, *request[1:])
+
+    def _settle(self, **attributes: Any) -> None:
+        """Store attributes on a frozen instance."""
+        vars(self).update(attributes)
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with other arguments, in their standard form. A subclass may have any `__init__`."""
+        twin = object.__new__(type(self))
+        twin._settle(**Initializer.__getstate__(self) | changes)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_memo"}
+        return {name: value for name, value in vars(self).items() if name != "_set_ups"}
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and _same(self.arguments(), other.arguments())
@@ -206,12 +307,14 @@ class Initializer:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        shown = (
+        return f"{type(self).__name__}({', '.join(self._shown())})"
+
+    def _shown(self, *hidden: str) -> list[str]:
+        return [
             f"{name}={_brief(value)}"
             for name, value in self.arguments().items()
-            if not _same(value, getattr(type(self), name, ...))  # a class attribute holds the default
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+            if name not in hidden and not _same(value, getattr(type(self), name, ...))  # the default
+        ]
 
 
 def _brief(value: Any) -> str:

@@ -43,9 +43,46 @@ class Block(NamedTuple):
     def entire(cls, shape: Shape, dtype: DType, device: str) -> "Block":
         return cls.packed(shape, (0,) * len(shape), shape, dtype, device)
 
+    @classmethod
+    def of(cls, array: Array) -> "Block":
+        """All of an existing array."""
+        origin = (0,) * array.ndim
+        return cls(array.shape, origin, array.shape, array.strides, array.dtype, devices.device_of(array))
+
+    def fresh(self, dtype: DType | None = None) -> "Block":
+        """The same elements, for a fresh array."""
+        return self.packed(self.whole, self.start, self.shape, dtype or self.dtype, self.device)
+
+    def inner(self, window: Window) -> "Block":
+        """A window of the block, with its bounds spelled out, for a fresh array."""
+        start = tuple(begin + span.start for begin, span in zip(self.start, window, strict=True))
+        shape = tuple(span.stop - span.start for span in window)
+        return self.packed(self.whole, start, shape, self.dtype, self.device)
+
+    def along(self, axis: int, whole: int, start: int, size: int) -> "Block":
+        """The block with another extent and window along one axis."""
+        wholes, starts, sizes = (
+            (*values[:axis], value, *values[axis + 1 :])
+            for values, value in zip(self[:3], (whole, start, size), strict=True)
+        )
+        return self._replace(whole=wholes, start=starts, shape=sizes)
+
+    def taps(self, letters: str, centre: Callable[[int], int]) -> dict[int, int]:
+        """For each kernel axis, the index of `centre(size)` from the block's start."""
+        kernel = (axis for axis, role in enumerate(letters) if role == "k")
+        return {axis: centre(self.whole[axis]) - self.start[axis] for axis in kernel}
+
+    def holds(self, taps: dict[int, int]) -> bool:
+        return all(0 <= at < self.shape[axis] for axis, at in taps.items())
+
     @property
     def window(self) -> Window:
         return tuple(slice(begin, begin + size) for begin, size in zip(self.start, self.shape, strict=True))
+
+    @property
+    def view(self) -> Any:
+        """The window as an index that gives a view, even of an array with no axes."""
+        return *self.window, ...
 
     @property
     def xp(self) -> Any:
@@ -59,7 +96,7 @@ class Block(NamedTuple):
         return devices.bind(self.device, allocate)
 
     def sampler(self, law: Law) -> launch.Writer:
-        """A writer of the law's values at the block's indices."""
+        """A writer of a real law's values at the block's indices."""
         if 0 in self.shape:
             return write_nothing
         return launch.writer(law, Grid.of(self.whole, self.start, self.shape, self.strides), self.device)
@@ -120,10 +157,12 @@ def writable(array: Any) -> Array:
     return array.view(np.ndarray)
 
 
-def check_memory(shape: Shape, strides: Shape, dtype: DType) -> None:
-    """Refuse an array whose elements are not floats, each in memory of its own."""
-    if not dtypes.is_float(dtype) or not dtype.isnative:
-        raise TypeError(f"array has dtype {dtype}; pass one of {', '.join(dtypes.NAMES)}")
+def check_memory(
+    shape: Shape, strides: Shape, dtype: DType, names: tuple[str, ...] = dtypes.INEXACT_NAMES
+) -> None:
+    """Refuse an array whose elements are not of a type in `names`, each in memory of its own."""
+    if dtypes.name(dtype) not in names or not dtype.isnative:
+        raise TypeError(f"array has dtype {dtype}; pass one of {', '.join(names)}")
     reach = dtype.itemsize
     for stride, size in sorted(zip(map(abs, strides), shape, strict=True)):
         if size > 1 and stride < reach and 0 not in shape:

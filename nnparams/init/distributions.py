@@ -1,75 +1,72 @@
 """Independent draws from a law that the user spells out."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from nnparams import arguments, dtypes
+from nnparams import arguments
+from nnparams.arguments import Shape
 from nnparams.init.base import Initializer
-from nnparams.init.block import Block
+from nnparams.init.recipes import checked, recipe
 from nnparams.random import laws
-from nnparams.random.launch import Writer
+from nnparams.random.laws import Law
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@recipe
 class Uniform(Initializer):
-    """Uniform on `[low, high)`. No value equals `high`, even after rounding to the dtype."""
+    """Uniform on `[low, high)`. No value equals `high`, even after rounding, unless `low` does."""
 
-    low: float = 0.0
-    high: float = 1.0
+    low: float = checked(arguments.real, default=0.0)
+    high: float = checked(arguments.real, default=1.0)
 
     def __post_init__(self) -> None:
-        low, high = arguments.real("low", self.low), arguments.real("high", self.high)
-        if low >= high:
-            raise ValueError(f"low={self.low!r} must be below high={self.high!r}; swap or separate them")
-        self._settle(low=low, high=high)
+        low, high = self.low, self.high  # as they were typed
+        super().__post_init__()
+        if self.low > self.high:
+            raise ValueError(f"low={low!r} must be below high={high!r}, or equal to it; swap them")
 
-    def writer(self, block: Block) -> Writer:
-        return block.sampler(laws.uniform(self.low, self.high, dtypes.name(block.dtype)))
+    def _law(self, shape: Shape, dtype: str) -> Law:
+        return laws.uniform(self.low, self.high, dtype)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@recipe
 class Normal(Initializer):
     """N(mean, std²), with tails to 6.7 σ, or to 9.4 σ in float64."""
 
-    mean: float = 0.0
-    std: float = 1.0
+    mean: float = checked(arguments.real, default=0.0)
+    std: float = checked(arguments.non_negative, default=1.0)
 
-    def __post_init__(self) -> None:
-        self._settle(mean=arguments.real("mean", self.mean), std=arguments.positive("std", self.std))
-
-    def writer(self, block: Block) -> Writer:
-        return block.sampler(laws.normal(self.mean, self.std, dtypes.name(block.dtype)))
+    def _law(self, shape: Shape, dtype: str) -> Law:
+        return laws.normal(self.mean, self.std, dtype)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+def _ends(cutoff: float | Sequence[float]) -> tuple[float, float]:
+    return (cutoff[0], cutoff[1]) if isinstance(cutoff, Sequence) else (-cutoff, cutoff)
+
+
+def _cutoff(name: str, given: Any) -> float | tuple[float, ...]:
+    cutoff: float | tuple[float, ...]
+    if not arguments.is_sequence(given):
+        cutoff = arguments.real(name, given, finite=False)
+    elif len(given) == 2:
+        cutoff = tuple(arguments.real(name, end, finite=False) for end in given)
+    else:
+        raise TypeError(f"{name}={given!r} is not a cut; pass a number or (lower, upper)")
+    lower, upper = _ends(cutoff)
+    if lower >= upper:
+        raise ValueError(f"{name}={given!r} is empty; pass a positive number, or lower < upper")
+    return cutoff
+
+
+@recipe
 class TruncatedNormal(Initializer):
     """N(mean, std²), cut to `cutoff`: `c` or `(lower, upper)`, in `std`s from the mean.
 
     `std` is that of the normal before the cut. An end may be far out, or infinite.
     """
 
-    mean: float = 0.0
-    std: float = 1.0
-    cutoff: float | tuple[float, float] = 2.0
+    mean: float = checked(arguments.real, default=0.0)
+    std: float = checked(arguments.non_negative, default=1.0)
+    cutoff: float | Sequence[float] = checked(_cutoff, default=2.0)
 
-    def __post_init__(self) -> None:
-        given: Any = self.cutoff
-        self._settle(mean=arguments.real("mean", self.mean), std=arguments.positive("std", self.std))
-        if not arguments.is_sequence(given):
-            self._settle(cutoff=arguments.real("cutoff", given, finite=False))
-        elif len(given) == 2:
-            self._settle(cutoff=tuple(arguments.real("cutoff", end, finite=False) for end in given))
-        else:
-            raise TypeError(f"cutoff={given!r} is not a cut; pass a number or (lower, upper)")
-        lower, upper = self._ends
-        if lower >= upper:
-            raise ValueError(f"cutoff={given!r} is empty; pass a positive number, or lower < upper")
-
-    @property
-    def _ends(self) -> tuple[float, float]:
-        return self.cutoff if isinstance(self.cutoff, tuple) else (-self.cutoff, self.cutoff)
-
-    def writer(self, block: Block) -> Writer:
-        return block.sampler(
-            laws.truncated_normal(self.mean, self.std, *self._ends, dtypes.name(block.dtype))
-        )
+    def _law(self, shape: Shape, dtype: str) -> Law:
+        return laws.truncated_normal(self.mean, self.std, *_ends(self.cutoff), dtype)

@@ -16,7 +16,7 @@ _GAINS = {
     "relu": math.sqrt(2),
     "selu": 3 / 4,
 }
-_NAMES = *_GAINS, "leaky_relu"
+NAMES = *_GAINS, "leaky_relu"
 
 
 def gain(activation: str | Callable[[Any], Any], slope: float | None = None) -> float:
@@ -27,7 +27,7 @@ def gain(activation: str | Callable[[Any], Any], slope: float | None = None) -> 
         glorot_uniform(64, 32, gain=gain("tanh"))
     """
     try:
-        name = None if callable(activation) else arguments.choice("activation", activation, _NAMES)
+        name = None if callable(activation) else arguments.choice("activation", activation, NAMES)
     except ValueError as error:
         raise ValueError(f"{error}. For any other, pass the function itself, as in gain(nn.gelu)") from None
     if name == "leaky_relu":

@@ -1,29 +1,52 @@
 """The base of initializers that depend on what a weight's axes mean."""
 
-import dataclasses
-from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
+from nnparams import arguments
+from nnparams.init import config
 from nnparams.init.base import Initializer
-from nnparams.init.fans import Axes, check_layout
+from nnparams.init.fans import Axes, check_layout, layouts_agree
+from nnparams.init.recipes import checked, recipe
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+def _check_groups(name: str, groups: Any) -> int | None:
+    return None if groups is None else arguments.count(name, groups)
+
+
+@recipe
 class LaidOut(Initializer):
-    layout: str | None = None
+    layout: str | None = checked(check_layout, default=None)
+    groups: int | None = checked(_check_groups, default=None)
 
-    def __post_init__(self) -> None:
-        self._settle(layout=check_layout(self.layout))
+    _unstated = ()  # what an older config implies, and so does not show
 
     @property
-    def axes(self) -> Axes:
-        return Axes(**{name: value for name, value in vars(self).items() if name in Axes._fields})
+    def _own_axes(self) -> Axes:
+        return Axes(self.layout, self.groups or 1, vars(self).get("fans"))
 
-    def for_layer(self, axes: Axes) -> Self:
-        own = self.axes
-        if own.layout is not None:
-            return self
-        if own.groups != 1:  # the layer's fans would override the groups that the user asked for
-            axes = Axes(axes.layout, own.groups)
-        known = axes._replace(fans=own.fans or axes.fans)._asdict()
-        return dataclasses.replace(self, **{name: known[name] for name in known.keys() & vars(self).keys()})
+    @property
+    def axes(self) -> Axes | None:
+        return self._own_axes
+
+    def _told(self, axes: Axes) -> Initializer:
+        told: dict[str, Any] = {"layout": axes.layout, "groups": axes.groups, "fans": axes.fans}
+        if self.layout is not None:
+            if self.groups is not None or axes.groups == 1:
+                return self
+            if axes.fans and layouts_agree(self.layout, axes.swapped_layout):
+                return self._with(layout=None)._told(axes)
+            if not layouts_agree(self.layout, axes.layout):
+                return self
+            told = {"groups": axes.groups}
+        elif self.groups is not None and not self.groups == axes.groups == 1:
+            del told["fans"]  # they would override the groups that the user asked for
+        unknown = {name for name in told if vars(self).get(name, ...) is None and told[name] not in (None, 1)}
+        return self._with(**{name: told[name] for name in unknown}) if unknown else self
+
+    def _shown(self, *hidden: str) -> list[str]:
+        return super()._shown(*hidden, *self._unstated)
+
+    def to_config(self) -> dict[str, Any]:
+        # A null layout marks the configs of 0.1.0, in which `groups` meant something else.
+        keywords = {name: value for name, value in self.arguments().items() if name != "layout" or value}
+        return config.encode(type(self), keywords)

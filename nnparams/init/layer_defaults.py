@@ -1,17 +1,16 @@
 """What a built-in layer draws when nobody says otherwise, in `nn` and `interop.torch` alike."""
 
-import functools
 import math
 
 from nnparams.init.distributions import Uniform
 from nnparams.init.fans import Axes
+from nnparams.init.setups import shared_instance
 
 
-@functools.lru_cache(256)  # equal layers then share one initializer, and its set-up
 def pytorch_uniform(fan_in: int) -> Uniform:
     """U(±1/√fan_in): PyTorch's default for the weight and bias of a linear or convolutional layer."""
     bound = 1 / math.sqrt(max(fan_in, 1))
-    return Uniform(low=-bound, high=bound)
+    return shared_instance(Uniform, low=-bound, high=bound)
 
 
 def embedding_axes(width: int) -> Axes:

@@ -1,12 +1,13 @@
 """Normal weights with a fixed number of zeros in each column."""
 
 import math
-from dataclasses import dataclass
 
 from nnparams import arguments, devices, dtypes, threads
 from nnparams.devices import Array
+from nnparams.init import sampling
 from nnparams.init.base import Initializer
 from nnparams.init.block import Block
+from nnparams.init.recipes import checked, recipe
 from nnparams.random import Key, laws
 from nnparams.random.launch import Writer
 
@@ -25,21 +26,19 @@ def _survivors(words: Array, zeros: int) -> Array:
     return kept
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+@recipe
 class Sparse(Initializer):
-    """N(0, std²), with `ceil(sparsity × rows)` zeros at random places in each column (Martens, 2010)."""
+    """N(0, std²), with `ceil(sparsity × rows)` zeros at random places in each column, as in PyTorch."""
 
-    sparsity: float
-    std: float = 0.01
+    sparsity: float = checked(arguments.fraction)
+    std: float = checked(arguments.non_negative, default=0.01)
 
-    def __post_init__(self) -> None:
-        sparsity = arguments.fraction("sparsity", self.sparsity)
-        self._settle(sparsity=sparsity, std=arguments.positive("std", self.std))
+    _computes_whole = True  # whole columns, that is
 
     def writer(self, block: Block) -> Writer:
         if len(block.whole) != 2:
             raise ValueError(f"shape={block.whole} is not a matrix; give sparse (out, in)")
-        draw_values = block.sampler(laws.normal(0.0, self.std, dtypes.name(block.dtype)))
+        draw_values = sampling.writer(block, laws.normal(0.0, self.std, dtypes.name(block.dtype)))
         (rows, columns), (wanted_rows, wanted_columns) = block.whole, block.window
         zeros = math.ceil(self.sparsity * rows)
         if not zeros or 0 in block.shape:
@@ -56,14 +55,16 @@ class Sparse(Initializer):
 
         def write(out: Array, digest: bytes) -> None:
             draw_values(out, digest)
-            bits = out.view(f"i{out.itemsize}")  # as floats, negative values would leave −0.0
+            parts = (out.real, out.imag) if out.dtype.kind == "c" else (out,)
             places = Key.from_digest(digest)["zeros"].digest
 
             def thin(strip: tuple) -> None:
                 span, allocate, draw_words = strip
                 words = allocate()
                 draw_words(words, places)
-                bits[:, span] *= _survivors(words, zeros)[:, wanted_rows].T
+                kept = _survivors(words, zeros)[:, wanted_rows].T
+                for part in parts:  # as floats, negative values would leave −0.0
+                    part.view(f"i{part.itemsize}")[:, span] *= kept
 
             # CuPy's current stream belongs to the calling thread.
             with threads.limit(threads.count() if on_cpu else 1):

@@ -23,6 +23,9 @@ class Precision(NamedTuple):
     def at_most(self, value: float) -> float:
         return self._round(min(value, self.largest), math.floor)
 
+    def nearest(self, value: float) -> float:
+        return self._round(min(max(value, -self.largest), self.largest), round)
+
     def below(self, value: float) -> float:
         """The last number before `value` rounded, so that `x < value` holds in either precision."""
         nearest = self._round(value, round)
@@ -35,6 +38,7 @@ PRECISIONS = {
     "float32": Precision(24, 2.0**-126, float.fromhex("0x1.fffffep127")),
     "float64": Precision(53, 2.0**-126, float.fromhex("0x1.fffffffffffffp1023")),
 }
+PRECISIONS |= {"complex64": PRECISIONS["float32"], "complex128": PRECISIONS["float64"]}
 
 
 def check_magnitude(name: str, value: float) -> None:

@@ -103,7 +103,7 @@ class Generator:
     _seeded: bool
 
     def __init__(self, seed: RngLike = None) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may draw while its own thread holds it
         self.seed(seed)
         _generators.add(self)
 
@@ -114,8 +114,8 @@ class Generator:
 
     def next_digest(self) -> bytes:
         with self._lock:
-            position = self._position
-            self._position = (position + 1) % _DIGESTS
+            # No call parts the read from the write, so no signal handler can run between them.
+            position, self._position = self._position, (self._position + 1) % _DIGESTS
         return position.to_bytes(DIGEST_SIZE, "little")
 
     @property
@@ -130,8 +130,7 @@ class Generator:
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"state={state!r} is not a generator's; take it from Generator.state") from None
         with self._lock:
-            self._position = int.from_bytes(key.digest, "little")
-            self._seeded = seeded
+            self._position, self._seeded = int.from_bytes(key.digest, "little"), seeded
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (), self.state
@@ -143,7 +142,7 @@ class Generator:
         return f"<Generator at {self.state['next']}>"
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()  # a thread that the child lacks may have held the old one
+        self._lock = threading.RLock()  # a thread that the child lacks may have held the old one
         if not self._seeded:
             self.seed()
 

@@ -61,7 +61,7 @@ def test_a_layer_trains_on_the_default_device(cuda):
     [
         (lambda: af.uniform(2, 3, 1, 0), ValueError, "min=1 must be below max=0"),
         (lambda: af.uniform(5, -0.1, 0.1), TypeError, r"dims=\(5, -0.1\) has the size -0.1"),
-        (lambda: af.normal(2, 3, 0, 1), ValueError, "stdv=0 must be above 0"),
+        (lambda: af.normal(2, 3, -1, 1), ValueError, "stdv=-1 is negative"),
         (lambda: af.lecunNormal(2, 3, 4), TypeError, r"^type=4"),
         (lambda: af.lecunNormal((4,)), ValueError, r"dims=\(4,\) has no input and output axes"),
         (lambda: af.identity(2, 2, "f32", "no"), TypeError, "calc_grad='no'"),

@@ -64,7 +64,7 @@ def test_the_law_is_chainers(chainer, call, shape):
 
 @pytest.mark.parametrize(
     "call",
-    [f"{name}()" for name in CLASSES if name != "Constant"]
+    [f"{name}()" for name in CLASSES if name != "Constant" and not name.endswith("Filter")]
     + [f"Orthogonal(mode={mode!r})" for mode in ("embedding", "projection", "basis", "other")]
     + [f"Constant({value})" for value in ("2", "True", "np.arange(3)", "np.ones((3, 1))", "[1]", "None")]
     + ["Identity(-2, 'float64')", "Zero(np.float16)", "HeNormal(fan_option='fan_avg')", "Normal(seed=1)"]
@@ -80,6 +80,41 @@ def test_what_is_made_and_refused_is_chainers(chainer, call):
                 np.testing.assert_array_equal(own, theirs)
             elif call.startswith("Orthogonal"):
                 assert np.linalg.norm(own) == pytest.approx(np.linalg.norm(theirs), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["UpsamplingDeconvFilter", "DownsamplingConvFilter"])
+def test_the_filters_are_chainers(chainer, name):
+    for shape in (3, 3, 4, 4), (3, 1, 5, 5), (1, 1, 3), (2, 2, 6, 6, 6), (2, 2, 1, 1), (4, 1, 7):
+        own, theirs = (outcome(library, f"{name}()", shape) for library in (ours, chainer.initializers))
+        np.testing.assert_allclose(own, theirs, rtol=1e-7)
+        assert_same_bits(init.get(build(ours, name).to_config()).generate(shape), own)
+    for shape, error in ((3, 2, 4, 4), AssertionError), ((3, 3, 4, 5), ValueError):
+        for library in ours, chainer.initializers:
+            with pytest.raises(error):
+                library.generate_array(build(library, name), shape, np)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint64", "bool"])
+def test_constants_fill_integer_arrays_as_chainers_do(chainer, dtype):
+    values = ["np.array([1, 0, 1])", "1.0", *["2**60 + 1"] * (dtype == "uint64")]
+    for call in f"Zero({dtype!r})", f"One({dtype!r})", *(f"Constant({x}, {dtype!r})" for x in values):
+        for shape in (2, 3), (3,):
+            assert_same_bits(outcome(ours, call, shape), outcome(chainer.initializers, call, shape))
+    assert_same_bits(ours.One()(np.zeros((), dtype)), np.ones((), dtype))
+
+
+def test_generate_array_takes_chainers_names_for_the_cpu(chainer):
+    for device in "@numpy", -1, np, "cpu", chainer.get_device("@numpy"):
+        assert_same_bits(ours.generate_array(1, 2, np, device=device), np.ones(2, "f"))
+
+
+def test_generate_array_takes_chainers_names_for_a_gpu(cuda):
+    cupy, number = devices.module_for(cuda), int(cuda[-1])
+    for device in cuda, f"@cupy:{number}", number, cupy.cuda.Device(number), (cupy, number):
+        made = ours.generate_array(3, 2, cupy, "int32", device)
+        assert devices.device_of(made) == cuda and made.tolist() == [3, 3]
+    with pytest.raises(ValueError, match="does not hold the arrays of xp=numpy"):
+        ours.generate_array(1, 2, np, device=cuda)
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -143,7 +178,12 @@ def test_generate_array_takes_a_callable_a_dtype_and_a_gpu(cuda):
         ("Orthogonal(mode='Embedding')", r"mode='embedding' does not suit shape=\(2, 3\)"),
         ("Identity()", r"shape=\(2, 3\) is not a square"),
         ("Constant([1])", r"fill_value=\[1\]"),
-        ("Zero('int32')", "dtype='int32'"),
+        ("Normal(dtype='int32')", "dtype int32"),
+        ("Constant(0.5, 'int32')", "int32 cannot hold its value"),
+        ("Constant(300, 'uint8')", "uint8 cannot hold its value"),
+        ("NaN('int64')", "int64 cannot hold its value"),
+        ("UpsamplingDeconvFilter('cubic')", "interpolation='cubic'"),
+        ("generate_array(Zero(), 3, np, device='tpu')", "device='tpu'"),
         ("generate_array(Zero(), 3, 'numpy')", "xp='numpy'"),
     ],
 )

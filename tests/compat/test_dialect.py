@@ -7,17 +7,17 @@ import pickle
 import numpy as np
 import pytest
 
-from nnparams import Key, init, nn
+from nnparams import Generator, Key, init, nn
 from nnparams.compat import chainer, mindspore
 from nnparams.init.fans import Axes
 from tests.compat.test_mindspore import Folded, Ramp
 from tests.support import assert_same_bits, run_python
 
 BUILT_IN = [
-    getattr(dialect, name)(*[np.arange(6)] * (name == "Constant"))
+    getattr(dialect, name)(*{"Constant": [np.arange(6)], "Sparse": [0.5]}.get(name, []))
     for dialect in (chainer, mindspore)
     for name in dialect.__all__
-    if name[0].isupper() and name != "Initializer"
+    if name[0].isupper() and not name.endswith(("Initializer", "Dirac", "Filter"))  # those need a kernel
 ]
 SHAPE, WINDOW = (6, 6), np.s_[1:4, 2:]
 
@@ -45,9 +45,43 @@ def test_it_serves_a_layer_and_a_rule(initializer):
         assert_same_bits(layer.weight.data, expected)
 
 
-def test_a_layers_key_comes_before_a_chainer_initializers_own_rng():
-    layer = nn.Linear(6, 6, weight_init=chainer.HeNormal(rng=3), rng=1)
-    assert_same_bits(layer.weight.data, init.HeNormal().generate(SHAPE, rng=Key(1)["weight"]))
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda seeded: nn.Linear(6, 6, weight_init=seeded),
+        lambda seeded: nn.Linear(6, 6).initialize({"weight": seeded}),
+        lambda seeded: 0.5 * seeded,
+        lambda seeded: init.Blocks(seeded, 0),
+    ],
+)
+def test_a_chainer_initializers_own_rng_is_refused_where_it_would_be_ignored(use):
+    with pytest.raises(ValueError, match=r"has its own rng=.*pass rng= to the layer"):
+        use(chainer.HeNormal(rng=np.random.RandomState(0)))
+
+
+@pytest.mark.parametrize("base", [chainer.HeNormal, mindspore.HeNormal, init.HeNormal])
+def test_a_subclass_with_its_own_call_is_honoured_everywhere(base):
+    class Folded(base):
+        def __call__(self, array):
+            super().__call__(array)
+            np.abs(array, out=array)
+
+    whole = Folded().generate(SHAPE, rng=Key(1)["weight"])
+    assert_same_bits(whole, abs(base().generate(SHAPE, rng=Generator(Key(1)["weight"]))))
+    assert_same_bits(Folded().generate(SHAPE, rng=Key(1)["weight"], window=WINDOW), whole[WINDOW])
+    assert_same_bits(nn.Linear(6, 6, weight_init=Folded(), rng=1).weight.data, whole)
+    assert nn.Conv2d(4, 4, 3, groups=2, weight_init=Folded()).weight.data.min() >= 0
+    with pytest.raises(ValueError, match="Folded has no config"):
+        Folded().to_config()
+
+
+def test_a_chainer_subclass_keeps_its_half_dtype():
+    class Doubled(chainer.One):
+        def __call__(self, array):
+            super().__call__(array)
+            array *= 2
+
+    assert_same_bits(Doubled("float16").generate(3, dtype="float16"), np.full(3, 2, "e"))
 
 
 @pytest.mark.parametrize("initializer", BUILT_IN, ids=repr)

@@ -43,6 +43,18 @@ def within(bound):
         ("xavier_uniform", within(math.sqrt(6 / 1350))),
         (ms.XavierUniform(3), within(3 * math.sqrt(6 / 1350))),
         (Folded(2), stats.halfnorm(0, 2)),
+        (ms.Normal(2, 3), stats.norm(3, 2)),
+        (ms.TruncatedNormal(2, 1, 0, 4), stats.truncnorm(-0.5, 1.5, 1, 2)),
+        (ms.TruncatedNormal(0.02, mean=0), stats.norm(0, 0.02)),
+        (ms.TruncatedNormal(4, a=0), stats.truncnorm(0, 0.5, 0, 4)),
+        ("he_normal", stats.norm(0, math.sqrt(2 / 450))),
+        (ms.HeNormal(0.5, "FAN_OUT"), stats.norm(0, math.sqrt(2 / 1.25 / 900))),
+        (ms.HeNormal(0.5, nonlinearity="tanh"), stats.norm(0, 5 / 3 / math.sqrt(450))),
+        (ms.HeUniform(math.sqrt(5)), within(math.sqrt(1 / 450))),
+        ("xavier_normal", stats.norm(0, math.sqrt(2 / 1350))),
+        ("VarianceScaling", stats.truncnorm(-2, 2, 0, math.sqrt(1 / 450) / stats.truncnorm(-2, 2).std())),
+        (ms.VarianceScaling(3, "fan_avg", "untruncated_normal"), stats.norm(0, math.sqrt(3 / 675))),
+        (ms.VarianceScaling(2, "fan_out", "uniform"), within(math.sqrt(6 / 900))),
     ],
 )
 def test_the_law_is_mindspores(spec, law):
@@ -68,6 +80,13 @@ def test_a_constant_is_a_trainable_parameter(spec, value, dtype):
     assert_same_bits(made.data, np.full(3, value, dtype))
     assert made.requires_grad and made.is_parameter
     assert_same_bits(made.initializer(np.full(3, 9, dtype)), made.data)
+
+
+@pytest.mark.parametrize(("spec", "value"), [("zeros", 0), (ms.One(), 1), (2**60 + 1, 2**60 + 1)])
+def test_an_integer_constant_is_exact_and_not_trainable(spec, value):
+    made = ms.initializer(spec, [2], np.int64)
+    assert_same_bits(made.data, np.full(2, value))
+    assert not made.requires_grad
 
 
 def test_a_variable_is_returned_as_it_is():
@@ -104,7 +123,9 @@ def test_a_registered_subclass_has_a_config(monkeypatch):
         (("normal",), ValueError, "shape=None"),
         (("normal", [-1]), ValueError, "negative size"),
         ((ms.HeUniform(), [6]), ValueError, r"HeUniform\(\): shape=\(6,\)"),
-        (("zeros", 1, np.int32), TypeError, "dtype=.*int32"),
+        (("normal", 1, np.int32), TypeError, "dtype=.*int32"),
+        ((0.5, 1, np.int32), ValueError, "int32 cannot hold its value"),
+        (("dirac", [3, 3]), ValueError, "3, 4 or 5 axes"),
         ((ms.Initializer(), 1), NotImplementedError, r"must define _initialize\(self, arr\)"),
     ],
 )

@@ -1,5 +1,6 @@
 import inspect
 import math
+import pickle
 import sys
 
 import ml_dtypes
@@ -11,9 +12,7 @@ import nnparams
 from nnparams import constant, constructors, glorot_uniform, identity, init, normal, truncated_normal, uniform
 from tests.support import DTYPES, assert_same_bits, run_python
 
-NAMES = [
-    name for name in nnparams.__all__ if hasattr(constructors, name) and name not in ("init", "Variable")
-]
+NAMES = [name for name in nnparams.__all__ if name.islower() and callable(getattr(constructors, name, None))]
 REQUIRED = {"constant": {"value": 2.5}, "sparse": {"sparsity": 0.5}}
 
 
@@ -133,14 +132,16 @@ def test_constants_and_identity_match_numpy():
         (lambda: [normal((2, 3)), normal((2.0, 3))], TypeError, "size 2.0"),
         (lambda: normal(3, requires_grad="no"), TypeError, "requires_grad='no'"),
         (lambda: normal(True), TypeError, "size True"),
-        (lambda: normal(3, std=0), ValueError, "std=0 must be above 0"),
-        (lambda: normal(3, std=-1), ValueError, "std=-1 must be above 0"),
+        (lambda: normal(3, sigma=1), TypeError, r"normal\(\) got .* 'sigma'; it takes mean, std, dtype"),
+        (lambda: normal(3, dtype="complex64"), TypeError, "Variables are real"),
+        (lambda: [nnparams.dirac(2, 2, groups=n) for n in (1, True)], TypeError, "groups=True"),
+        (lambda: normal(3, std=-1), ValueError, "std=-1 is negative"),
         (lambda: normal(3, std="1"), TypeError, "std='1' is not a real number"),
         (lambda: normal(3, mean=math.nan), ValueError, "mean=nan"),
         (lambda: normal(3, std=1e-30), ValueError, r"std=1e-30 is too small.*2\*\*-60"),
         (lambda: normal(3, std=1e4, dtype="float16"), ValueError, "std=10000.0 can reach .* float16 ends"),
         (lambda: normal(3, std=1e-9, dtype="float16"), ValueError, "finer than float16"),
-        (lambda: uniform(3, low=1, high=1), ValueError, "low=1 must be below high=1"),
+        (lambda: uniform(3, low=2, high=1), ValueError, "low=2 must be below high=1"),
         (lambda: uniform(3, high=math.inf), ValueError, "high=inf"),
         (lambda: uniform(3, high=1e39), ValueError, "float32 ends"),
         (lambda: uniform(3, low=1.001, high=1.002, dtype="bfloat16"), ValueError, "bfloat16 has no value"),
@@ -180,9 +181,40 @@ def test_an_argument_that_changes_is_read_afresh():
     assert constant(value, 1).item() == 2
 
 
-def test_a_missing_gpu_is_an_error_that_says_what_to_install(monkeypatch, fake_cupy):
-    with pytest.raises(RuntimeError, match="has 2 CUDA device"):
-        normal(3, device="cuda:2")
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("name", "keywords", "value"),
+    [
+        ("normal", {"mean": 0.5, "std": 0}, 0.5),
+        ("truncated_normal", {"mean": -2, "std": 0}, -2),
+        ("uniform", {"low": 3, "high": 3}, 3),
+        ("variance_scaling", {"scale": 0, "distribution": "truncated_normal"}, 0),
+        ("sparse", {"std": 0}, 0),
+        *(
+            (name, {"gain": 0}, 0)
+            for name in ("he_normal", "glorot_uniform", "orthogonal", "delta_orthogonal")
+        ),
+    ],
+)
+def test_a_scale_of_zero_gives_the_constant(name, keywords, value, dtype):
+    assert_same_bits(call(name, 4, 3, dtype=dtype, **keywords).data, np.full((4, 3), value, dtype))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_help_and_errors_name_what_the_user_called(name):
+    constructor, twin = getattr(nnparams, name), type(twin_of(name))
+    assert constructor.__name__ == name and constructor.__doc__
+    assert pickle.loads(pickle.dumps(constructor)) is constructor
+    with pytest.raises(TypeError, match=rf"^{twin.__name__}\b.*'size'"):
+        twin(**REQUIRED.get(name, {}), size=4)
+
+
+def test_a_gpu_past_the_last_is_named(cuda):
+    with pytest.raises(RuntimeError, match=r"has \d+ CUDA device"):
+        normal(3, device="cuda:99")
+
+
+def test_a_missing_gpu_is_an_error_that_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(RuntimeError, match=r"install nnparams\[cuda12\]"):
         normal(3, device="cuda")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from nnparams import fans, gain, init
+from nnparams import Key, fans, gain, init, nn
 from nnparams.init.fans import Axes
+from tests.support import assert_same_bits
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,9 @@ from nnparams.init.fans import Axes
         ((64, 8, 4), {"layout": "IOO"}, (64, 32)),
         ([7, 10, 20], {"layout": "boi"}, (20, 10)),
         ((2, 3, 5), {"layout": "oki"}, (15, 6)),
+        ((7,), {"layout": "o"}, (1, 7)),
+        ((7, 3), {"layout": "i..."}, (21, 3)),
+        ((4, 7), {"layout": "bi"}, (7, 1)),
     ],
 )
 def test_fans(shape, keywords, expected):
@@ -31,11 +35,50 @@ def test_a_layer_fills_in_only_what_the_user_left_open():
     assert init.HeNormal(gain=2).for_layer(layer) == init.HeNormal(
         gain=2, layout="io...", groups=2, fans=(3, 4)
     )
-    assert init.HeNormal(layout="oi").for_layer(layer) == init.HeNormal(layout="oi")
+    assert init.HeNormal(layout="...oi").for_layer(layer) == init.HeNormal(layout="...oi")
+    assert init.HeNormal(groups=1).for_layer(layer) == init.HeNormal(layout="io...", groups=1)
     assert init.HeNormal(groups=3).for_layer(layer) == init.HeNormal(layout="io...", groups=3)
     assert init.HeNormal(fans=(1, 1)).for_layer(layer).fans == (1, 1)
-    assert init.Orthogonal().for_layer(layer) == init.Orthogonal(layout="io...")
+    assert init.Orthogonal().for_layer(layer) == init.Orthogonal(layout="io...", groups=2)
     assert init.Normal().for_layer(layer) == init.Normal()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "fan_out"),
+    [
+        ({}, 9),
+        ({"layout": "oi..."}, 9),
+        ({"layout": "OIKK"}, 9),
+        ({"groups": 1}, 576),
+        ({"layout": "oi...", "groups": 1}, 576),
+        ({"layout": "oiik"}, 192),
+    ],
+)
+def test_a_layout_that_agrees_with_the_layers_keeps_its_groups(keywords, fan_out):
+    layer = nn.Conv2d(64, 64, 3, groups=64, weight_init=init.HeNormal(mode="fan_out", **keywords), rng=1)
+    expected = init.Normal(std=math.sqrt(2 / fan_out)).generate((64, 1, 3, 3), rng=Key(1)["weight"])
+    assert_same_bits(layer.weight.data, expected)
+
+
+def test_the_true_layout_of_a_grouped_transposed_convolution_keeps_its_fans():
+    layer = Axes("oi...", 4, (18, 27))
+    assert init.HeNormal(layout="io...").for_layer(layer) == init.HeNormal().for_layer(layer)
+
+
+@pytest.mark.parametrize(
+    ("stored", "meant"),
+    [
+        ({"layout": None, "gain": 1.0}, init.DeltaOrthogonal(groups=1)),
+        ({"layout": "oi...", "gain": 2.0}, init.Orthogonal(layout="oi...", gain=2, groups=1)),
+        ({"layout": None, "groups": 1}, init.Dirac()),
+        ({"layout": None, "groups": 1, "fans": None, "gain": 1.0}, init.GlorotNormal()),
+        ({"layout": "oi", "groups": 1, "fans": None, "gain": 1.0}, init.GlorotNormal(layout="oi", groups=1)),
+        ({"gain": 2.0}, init.Orthogonal(gain=2)),
+    ],
+)
+def test_a_released_config_means_in_a_layer_what_it_meant(stored, meant):
+    loaded = init.get({"name": type(meant).__name__, "arguments": stored})
+    assert loaded == meant == init.get(loaded.to_config())
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import json
 import math
 import pickle
@@ -39,12 +40,18 @@ OWN_KEYWORDS = {
     "mode": st.sampled_from(["fan_in", "fan_out", "fan_avg"]),
     "distribution": st.sampled_from(["normal", "uniform", "truncated_normal"]),
     "layout": st.sampled_from([None, "...io", "io..."]),
-    "groups": st.just(1),
+    "groups": st.sampled_from([None, 1]),
+    "downsample": st.booleans(),
     "fans": st.sampled_from([None, (3, 4)]),
     "sparsity": st.floats(0, 1),
     "value": st.sampled_from([0, 1.5, math.nan, -math.inf]),
 }
-KINDS = sorted({kind.__name__ for kind in init.config.registered.values() if "compat" not in kind.__module__})
+COMPOSITES = {init.Blocks, init.Icnr, init.MappedInitializer, init.ScaledInitializer}
+KINDS = sorted(
+    {kind.__name__ for kind in init.config.registered.values() if kind.__module__.startswith("nnparams.init")}
+    - {kind.__name__ for kind in COMPOSITES}
+    | {"Signs", "folded_normal"}
+)
 
 
 @st.composite
@@ -111,6 +118,7 @@ def test_an_initializer_survives_json_and_pickle(name, data):
         init.Identity(gain=2),
         init.Dirac(groups=2),
         init.Sparse(sparsity=0.4),
+        init.Bilinear(),
         init.HeNormal(),
         Signs(),
     ],
@@ -199,6 +207,11 @@ def test_released_configs_open():
         ({"name": "Normal", "arguments": {"sigma": 2}}, ValueError, "'sigma'.*takes mean, std"),
         ({"name": "Normal", "arguments": {"std": -2}}, ValueError, "std=-2"),
         ({"name": "Constant", "arguments": {"value": {"array": [1], "shape": [2]}}}, ValueError, "malformed"),
+        (
+            functools.reduce(lambda inner, _: {"name": [inner]}, range(5000), {}),
+            ValueError,
+            "nested too deeply",
+        ),
         ({"name": "os.system", "arguments": {"command": "true"}}, ValueError, "'os.system' is unknown"),
     ],
 )

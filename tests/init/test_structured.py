@@ -6,8 +6,9 @@ import pytest
 import torch
 from scipy import stats
 
-from nnparams import delta_orthogonal, devices, dirac, init, orthogonal, sparse
+from nnparams import bilinear, delta_orthogonal, devices, dirac, init, nn, orthogonal, sparse
 from nnparams.init import haar
+from nnparams.init.fans import Axes
 from nnparams.init.sparse import _survivors
 from tests.support import DTYPES, assert_same_bits
 
@@ -100,6 +101,41 @@ def test_a_delta_orthogonal_convolution_preserves_norms():
     torch.testing.assert_close(y.norm(dim=1), 2 * x.norm(dim=1))
 
 
+@pytest.mark.parametrize("groups", [1, 4, 64])
+def test_a_grouped_layer_gets_a_matrix_for_each_group(groups):
+    x = torch.randn(2, 64, 5, 5, generator=torch.Generator().manual_seed(0))
+    layer = nn.Conv2d(64, 64, 3, groups=groups, weight_init="delta_orthogonal", rng=1)
+    torch.testing.assert_close(convolve(x, layer.weight, groups=groups).norm(dim=1), x.norm(dim=1))
+
+
+def test_each_gate_is_orthogonal_unless_one_group_is_asked_for():
+    lstm = Axes("oi", 4)
+    for gate in np.split(init.Orthogonal().for_layer(lstm).generate((32, 8), rng=1), 4):
+        assert_orthonormal(gate)
+    as_one = init.Orthogonal(groups=1).for_layer(lstm).generate((32, 8), rng=1)
+    assert_same_bits(as_one, init.Orthogonal().generate((32, 8), rng=1))
+
+
+@pytest.mark.parametrize("groups", [1, 2, 6])
+@pytest.mark.parametrize(("rank", "mode"), [(1, "linear"), (2, "bilinear"), (3, "trilinear")])
+@pytest.mark.parametrize("stride", [2, 3, 4])
+def test_bilinear_is_pytorchs_interpolation_away_from_the_border(stride, rank, mode, groups):
+    x = torch.randn(1, 6, *[4] * rank, generator=torch.Generator().manual_seed(0))
+    weight = bilinear((6, 6 // groups, *[2 * stride - stride % 2] * rank), groups=groups).data
+    upsample = getattr(torch.nn.functional, f"conv_transpose{rank}d")
+    y = upsample(x, torch.from_numpy(weight), stride=stride, padding=stride // 2, groups=groups)
+    expected = torch.nn.functional.interpolate(x, scale_factor=stride, mode=mode)
+    inside = ..., *[slice(stride, -stride)] * rank
+    torch.testing.assert_close(y[inside], expected[inside])
+
+
+def test_bilinear_follows_the_layout_and_knows_a_depthwise_weight():
+    grouped = bilinear((6, 3, 4, 3), groups=2).data
+    assert_same_bits(bilinear((6, 3, 4, 3), layout="io...", groups=2).data, grouped)
+    assert_same_bits(bilinear((4, 3, 3, 6), layout="...io", groups=2).data, grouped.transpose(2, 3, 1, 0))
+    assert_same_bits(bilinear((6, 1, 4, 4)).data, bilinear((6, 1, 4, 4), groups=6).data)
+
+
 @pytest.mark.parametrize("groups", [1, 2, 6])
 def test_a_dirac_convolution_preserves_its_input(groups):
     x = torch.randn(2, 6, 5, 5, generator=torch.Generator().manual_seed(0))
@@ -143,6 +179,8 @@ def test_tied_words_still_give_the_exact_count():
         (lambda: orthogonal(3), "no input and output axes"),
         (lambda: orthogonal(3, 3, gain=1e6, dtype="float16"), "gain=1000000.0 can reach"),
         (lambda: dirac((3, 3, 3), groups=2), "groups=2 does not divide"),
+        (lambda: orthogonal(3, 3, groups=2), "groups=2 does not divide"),
+        (lambda: bilinear((3, 3, 3), layout="o..."), "one o axis and one i axis"),
         (lambda: dirac((3, 3, 3), layout="ioo"), "one o axis"),
     ],
 )

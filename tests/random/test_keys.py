@@ -1,5 +1,6 @@
 import copy
 import pickle
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import nnparams
 from nnparams import Generator, Key, init, normal
 from tests import reference
-from tests.support import assert_same_bits, run_python
+from tests.support import assert_same_bits, needs_fork, run_python
 
 
 def test_digests_follow_the_specification():
@@ -85,6 +86,23 @@ def test_one_unseeded_initializer_gives_independent_layers():
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.07
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs timer signals")
+def test_a_signal_handler_may_draw_and_never_shares_a_draw():
+    code = """
+        import signal
+        from nnparams import Key
+        handled, interrupted = [], []
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(Key()))
+        signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+        while len(handled) < 500:
+            interrupted.append(Key())
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(len({*handled, *interrupted}) == len(handled) + len(interrupted))
+    """
+    assert run_python(code) == "True"
+
+
+@needs_fork
 def test_forked_children_draw_their_own_values_unless_seeded():
     lines = run_python("""
         import os

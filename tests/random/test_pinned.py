@@ -1,6 +1,7 @@
 """Pinned outputs. A failure here means that users' weights have changed: mend the code, not the pins."""
 
 import hashlib
+import itertools
 import json
 import math
 import platform
@@ -12,6 +13,7 @@ from nnparams import Generator, Key, init
 from tests.support import DTYPES, ROOT, run_python
 
 PINS = json.loads((ROOT / "tests" / "fixtures" / "stream.json").read_text())
+LATER_PINS = json.loads((ROOT / "tests" / "fixtures" / "stream_composed.json").read_text())
 EXACT = [
     init.Uniform(),
     init.Uniform(low=-(2.0**-60), high=2.0**-23),
@@ -31,14 +33,39 @@ EXACT = [
 ]
 
 
-def checksum(initializer, dtype):
-    drawn = initializer.generate((301, 203), dtype=dtype, rng=Key(Generator(2027))["layer.0"])
+COMPOSED = [
+    0.3 * init.HeNormal(),
+    init.Uniform(low=1, high=3) / -7,
+    0.3 * init.TruncatedNormal(mean=1),
+    0.3 * init.Sparse(sparsity=0.3),
+    init.Uniform().map(np.sqrt),
+    init.Blocks(*["he_normal", 0, "uniform"] * 2, 1.5),
+    init.Icnr(init.HeUniform(layout="io"), 2),
+]
+COMPLEX = [init.Normal(mean=1), init.Uniform(), init.TruncatedNormal(), init.HeUniform(), *EXACT[-2:]]
+
+
+def checksum(initializer, dtype, shape=(301, 203)):
+    drawn = initializer.generate(shape, dtype=dtype, rng=Key(Generator(2027))["layer.0"])
     return hashlib.sha256(drawn.tobytes()).hexdigest()[:16]
 
 
 def checksums(dtypes=DTYPES):
     return {
         f"{initializer!r} {dtype}": checksum(initializer, dtype) for initializer in EXACT for dtype in dtypes
+    }
+
+
+def later_checksums():
+    cases = [*itertools.product(COMPOSED, DTYPES), *itertools.product(COMPLEX, ["complex64", "complex128"])]
+    return {f"{initializer!r} {dtype}": checksum(initializer, dtype, (301, 204)) for initializer, dtype in cases}
+
+
+def later_samples():
+    unitary = init.Orthogonal().generate((70, 90), dtype="complex128", rng=2027)
+    return {
+        "unitary": unitary[::23, ::29].copy().view(float),
+        "grouped": init.Orthogonal(groups=3).generate((12, 5), dtype="float64", rng=2027)[::3],
     }
 
 
@@ -52,7 +79,7 @@ def orthogonal_samples(dtype):
 def test_every_random_initializer_is_pinned():
     kinds = {kind for kind in init.config.registered.values() if kind.__module__.startswith("nnparams.init")}
     assert {kind for kind in kinds if kind.random} == {
-        *map(type, EXACT),
+        *map(type, EXACT + COMPOSED),
         init.Orthogonal,
         init.DeltaOrthogonal,
     }
@@ -60,6 +87,12 @@ def test_every_random_initializer_is_pinned():
 
 def test_the_bits_are_the_released_ones():
     assert checksums() == PINS["checksums"]
+
+
+def test_composed_and_complex_draws_are_the_released_ones():
+    assert later_checksums() == LATER_PINS["checksums"]
+    for name, drawn in later_samples().items():
+        np.testing.assert_allclose(drawn, LATER_PINS[name], rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [*zip(DTYPES, [5e-4, 4e-3, 2e-6, 1e-13], strict=True)])

@@ -81,6 +81,38 @@ def test_orthogonal_follows_the_specification(shape):
         )
 
 
+def test_unitary_and_grouped_matrices_follow_the_specification():
+    for shape in (3, 5, 9), (2, 70, 40):
+        gaussian = init.Normal().generate(shape, dtype="complex128", rng=KEY)
+        expected = np.concatenate([reference.orthogonal(matrix) for matrix in gaussian])
+        grouped = init.Orthogonal(groups=shape[0]).generate(expected.shape, dtype="complex128", rng=KEY)
+        np.testing.assert_allclose(grouped, expected, 0, 1e-13)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_scaled_law_follows_the_specification(dtype):
+    stream = reference.Stream(KEY.digest, "float64" if dtype == "float64" else "float32")
+    expected = np.array([stream.normal(index, 0.1 * 0.3, 0.7 * 0.3) for index in INDICES])
+    assert_same_bits(drawn(0.3 * init.Normal(mean=0.1, std=0.7), dtype), expected.astype(dtype))
+
+
+@pytest.mark.parametrize(("dtype", "part"), [("complex64", "float32"), ("complex128", "float64")])
+def test_the_complex_laws_follow_the_specification(dtype, part):
+    stream, moduli = (reference.Stream(key.digest, part) for key in (KEY, KEY["modulus"]))
+    period = stream.real(2 * 1.2 * 1.2)
+    for initializer, pair in {
+        init.Normal(mean=0.1, std=0.7): lambda i: stream.complex_normal(i, 0.1, 0.7),
+        init.Uniform(low=-1, high=2): lambda i: [stream.uniform(2 * i + n, -1, 2) for n in (0, 1)],
+        init.HeUniform(fans=(5, 5)): lambda i: stream.stretched(
+            i, lambda s: moduli.uniform(i, 0, 1), math.sqrt(2 * (2 / 5))
+        ),
+        init.TruncatedNormal(std=0.7, cutoff=1.2): lambda i: stream.stretched(
+            i, lambda s: max(s - period * np.floor(s / period), 0), 0.7 * math.sqrt(0.5)
+        ),
+    }.items():
+        assert_same_bits(drawn(initializer, dtype), np.array([*map(pair, INDICES)], part).view(dtype)[:, 0])
+
+
 def test_sparse_follows_the_specification():
     expected = init.Normal(std=0.01).generate((20, 7), rng=KEY)
     words = reference.Stream(KEY["zeros"].digest, "float32").word
