@@ -58,7 +58,9 @@ def checksums(dtypes=DTYPES):
 
 def later_checksums():
     cases = [*itertools.product(COMPOSED, DTYPES), *itertools.product(COMPLEX, ["complex64", "complex128"])]
-    return {f"{initializer!r} {dtype}": checksum(initializer, dtype, (301, 204)) for initializer, dtype in cases}
+    return {
+        f"{initializer!r} {dtype}": checksum(initializer, dtype, (301, 204)) for initializer, dtype in cases
+    }
 
 
 def later_samples():
