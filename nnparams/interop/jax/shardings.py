@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import nnx
+from flax.nnx.spmd import get_var_pspec
 from jax.experimental import multihost_utils
-from jax.sharding import AbstractMesh, NamedSharding, Sharding
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, Sharding
 
 from nnparams.interop import seeds
 from nnparams.random import Key, RngLike
@@ -33,7 +33,7 @@ def _on_devices(name: str, variable: Any, abstract: NamedSharding | None) -> Nam
     """`eval_shape` records a mesh's axes at most, and never its devices."""
     mesh = variable.get_metadata().get("mesh") or jax.sharding.get_mesh()
     if abstract is None or abstract.mesh.empty:
-        spec = nnx.get_partition_spec(variable).get_value()
+        spec = get_var_pspec(variable) or PartitionSpec()
         if mesh.empty and not any(spec):
             return None
         fits = not mesh.empty
