@@ -32,7 +32,8 @@ def array(
 
     The draw is taken now, so the array has the same values each time it is computed.
     """
-    initializer, shape, dtype = init.get(initializer), arguments.shape(shape), dtypes.resolve(dtype)
+    initializer, shape = init.get(initializer), arguments.shape(shape)
+    dtype = dtypes.resolve(dtype, dtypes.INEXACT_NAMES)
     initializer.check(shape, dtype)
     chunks = dask.array.core.normalize_chunks(chunks, shape, dtype=dtype)
     recipe = initializer, shape, dtype, Key(rng if initializer.random else 0)

@@ -10,7 +10,7 @@ from nnparams.interop.dask import array
 from tests.support import DTYPES, assert_same_bits
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [*DTYPES, "complex64", "complex128"])
 @pytest.mark.parametrize("chunks", ["auto", 7, (5, -1), [[1, 19], [13, 0, 17]], {1: 4}, "1 KiB"])
 def test_chunks_do_not_change_the_values(chunks, dtype):
     lazy = array("he_normal", [20, np.int64(30)], dtype=dtype, chunks=chunks, rng=3)

@@ -12,7 +12,7 @@ from tests.support import assert_same_bits
 HE = init.HeNormal(layout="...io")
 
 
-@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32, "BFloat16"])
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32, "BFloat16", jnp.complex64])
 def test_both_give_the_plain_result_in_jax_layout(dtype):
     expected = HE.generate((3, 4, 5), dtype=dtype, rng=7)
     draw, key = initializer("he_normal"), jax.random.key(7)
@@ -39,6 +39,38 @@ def test_float64_is_given_or_refused_but_never_narrowed():
     with jax.enable_x64():
         made = array("normal", 3, dtype="float64", rng=0)
     assert_same_bits(np.asarray(made), init.Normal().generate(3, dtype="float64", rng=0))
+
+
+def test_complex128_is_given_or_refused_but_never_narrowed():
+    with pytest.raises(ValueError, match="or use complex64"):
+        array("normal", 3, dtype="complex128")
+    assert array("normal", 3, dtype=complex).dtype == "complex64"
+    with jax.enable_x64():
+        assert array("normal", 3, dtype=complex).dtype == "complex128"
+
+
+@pytest.mark.parametrize("name", ["lecun_normal", "lecun_uniform"])
+def test_a_complex_dense_layer_has_a_mean_squared_modulus_of_one_over_fan_in(name):
+    for kernel_init in initializer(name), getattr(jax.nn.initializers, name)():
+        layer = flax.linen.Dense(300, param_dtype=jnp.complex64, kernel_init=kernel_init)
+        kernel = np.asarray(jax.jit(layer.init)(jax.random.key(0), jnp.ones(200))["params"]["kernel"])
+        assert kernel.dtype == "complex64"
+        assert [kernel.real.var(), kernel.imag.var()] == pytest.approx([1 / 400] * 2, rel=0.03)
+
+
+@pytest.mark.parametrize(("layout", "in_axis", "out_axis"), [("bo", (), 1), ("bi", 1, ())])
+@pytest.mark.parametrize("mode", ["fan_in", "fan_out"])
+def test_a_layout_may_lack_an_input_or_an_output_axis_as_jaxs_may(layout, in_axis, out_axis, mode):
+    theirs = jax.nn.initializers.variance_scaling(1, mode, "normal", in_axis, out_axis, batch_axis=0)
+    ours = initializer(init.VarianceScaling(mode=mode, layout=layout))
+    spreads = [float(draw(jax.random.key(0), (300, 100)).std()) for draw in (ours, theirs)]
+    assert spreads[0] == pytest.approx(spreads[1], rel=0.03)
+
+
+def test_a_key_need_not_be_what_is_transformed():
+    key = jax.random.key(7)
+    scaled = jax.vmap(lambda x: initializer("normal")(key, (4,)) * x)(jnp.ones(1))
+    assert_same_bits(np.asarray(scaled), init.Normal().generate((1, 4), rng=7))
 
 
 def test_vmap_draws_from_each_key():

@@ -107,6 +107,12 @@ def check_a_key_may_come_from_outside_the_mesh(second):
         assert_holds(jax.jit(lambda: draw(key, SHAPE))(), expected, mesh, jax.P())
 
 
+def check_a_key_need_not_be_what_is_transformed(mesh):
+    key, expected = jax.random.key(7), HE.generate(SHAPE, rng=7)
+    slope = jax.grad(lambda x: (draw(key, SHAPE) * x).sum())(jnp.ones(SHAPE))
+    assert_same_bits(np.asarray(slope), expected)
+
+
 def check_the_mesh_need_not_be_set():
     key, mesh, expected = jax.random.key(7), make_mesh(), HE.generate(SHAPE, rng=7)
     everywhere, rows = jax.NamedSharding(mesh, jax.P()), jax.NamedSharding(mesh, jax.P("x"))

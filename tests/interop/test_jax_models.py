@@ -113,6 +113,13 @@ def test_norms(kind, arguments, twin):
         assert_same(model.scale, twin.weight)
 
 
+def test_a_complex_layer():
+    model = abstract(nnx.Linear, 6, 8, param_dtype=jnp.complex64)
+    initialize(model, {"weight": "lecun_normal"}, rng=7)
+    weight = init.LecunNormal().generate((8, 6), dtype="complex64", rng=Key(7)["weight"])
+    assert_same_bits(np.array(model.kernel[...].T), weight)
+
+
 def test_a_prelu_needs_its_slope():
     model = nnx.eval_shape(nnx.PReLU)
     with pytest.raises(ValueError, match="no initializer is known for weight"):

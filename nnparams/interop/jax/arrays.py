@@ -81,8 +81,9 @@ def with_jax_layout(spec: InitializerLike) -> init.Initializer:
 
 
 def checked(recipe: init.Initializer, shape: ShapeLike, dtype: DTypeLike) -> tuple[Shape, DType]:
-    # To JAX, Python's `float` means the widest type that is switched on.
-    resolved = dtypes.resolve(jax.dtypes.canonicalize_dtype(float) if dtype is float else dtype)
+    if dtype is float or dtype is complex:  # to JAX, these mean the widest type that is switched on
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+    resolved = dtypes.resolve(dtype, dtypes.INEXACT_NAMES)
     check_enabled(resolved)
     recipe.check(shape, resolved)
     return arguments.shape(shape), resolved

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from nnparams import init
 from nnparams.arguments import Shape, ShapeLike
@@ -28,18 +28,25 @@ def initializer(initializer: InitializerLike) -> Callable[..., jax.Array]:
     ) -> jax.Array:
         shape, dtype = arrays.checked(recipe, shape, dtype)
         data = keys.data_of("key", key)
-        if not isinstance(data, jax.core.Tracer):  # a callback would be compiled for each parameter
-            sharding = _sharding(out_sharding, jax.sharding.get_mesh())
+        sharding = _sharding(out_sharding, _mesh_for(data))
+        has_devices = not isinstance(getattr(sharding, "mesh", None), AbstractMesh)
+        if has_devices and not isinstance(data, jax.core.Tracer):  # a callback would be compiled each time
             compute = functools.partial(arrays.on_host, recipe, shape, dtype, keys.seed(data))
             return arrays.assemble(shape, sharding, compute)
-        mesh = jax.sharding.get_abstract_mesh()
-        sharding = _sharding(out_sharding, jax.typeof(data).sharding.mesh if mesh.empty else mesh)
         if isinstance(sharding, NamedSharding) and not sharding.mesh.manual_axes:
             return _on_each_device(recipe, shape, dtype, data, sharding)
         whole = _callback(recipe, shape, dtype, shape, data)
         return whole if out_sharding is None else jax.device_put(whole, out_sharding)
 
     return initialize
+
+
+def _mesh_for(data: jax.Array) -> Any:
+    try:
+        return jax.sharding.get_mesh()
+    except ValueError:  # under a transformation, JAX tells only the axes
+        mesh = jax.sharding.get_abstract_mesh()
+        return jax.typeof(data).sharding.mesh if mesh.empty and isinstance(data, jax.core.Tracer) else mesh
 
 
 def _sharding(out_sharding: Any, mesh: Any) -> jax.sharding.Sharding | None:
