@@ -26,8 +26,11 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-def fork_safe_lock() -> threading.Lock:
-    """A lock that a fork waits for, so that a child never finds it held."""
-    lock = threading.Lock()
+def fork_safe_lock() -> contextlib.AbstractContextManager[bool]:
+    """A lock that a fork waits for, so that a child never finds it held.
+
+    Its holder can take it again, as a signal handler may that interrupts the holder.
+    """
+    lock = threading.RLock()
     at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock

@@ -5,14 +5,20 @@ The same operations serve two engines: the eager tape behind `backward()`, and `
 
 from nnparams.autodiff import primitives, rules  # noqa: F401  (each registers itself)
 from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, raw
+from nnparams.autodiff.gradients import Scattered
 from nnparams.autodiff.operation import operation
+from nnparams.autodiff.rules.masks import masked
+from nnparams.autodiff.rules.shapes import as_value
 from nnparams.autodiff.variable import Variable, input, new_parameter, no_grad, parameter
 
 __all__ = [
     "NotDifferentiableError",
+    "Scattered",
     "Variable",
+    "as_value",
     "input",
     "is_tracked",
+    "masked",
     "new_parameter",
     "no_grad",
     "operation",

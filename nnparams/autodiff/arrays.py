@@ -1,6 +1,7 @@
 """Small helpers for arrays of either device."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from nnparams import devices, dtypes
 from nnparams.devices import Array
 
 _ON_HOST = contextlib.nullcontext()
+# Below this many elements, filling an array takes less time than `numpy.broadcast_to` takes to view one.
+_SMALL = 4096
 
 
 def on_device_of(array: Any) -> contextlib.AbstractContextManager[Any]:
@@ -19,6 +22,41 @@ def on_device_of(array: Any) -> contextlib.AbstractContextManager[Any]:
 def as_array(value: Any) -> Array:
     """NumPy's scalars become 0-d arrays, which unlike them can be viewed and written."""
     return value if devices.is_cuda_array(value) else np.asarray(value)
+
+
+def checked_array(data: Any, name: str = "data") -> Array:
+    """`data` as an array of real numbers."""
+    if type(data) is not np.ndarray and isinstance(data, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .filled()")
+    array = data if type(data) is np.ndarray else as_array(data)
+    if array.dtype.kind not in "fiub" and not dtypes.is_float(array.dtype):
+        raise TypeError(
+            f"{name}={data!r:.60} has dtype {array.dtype}; pass real numbers, as an array, a list or a scalar"
+        )
+    return array
+
+
+def beside(value: Any, like: Array) -> Any:
+    """A list or an array as CuPy needs it, to combine it with `like` as NumPy would."""
+    if devices.is_cuda_array(like) and (isinstance(value, list | tuple | range) or devices.is_array(value)):
+        return devices.to_device(value, devices.device_of(like))
+    return value
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of the arrays in `value`, and of the lists, tuples and dicts around them."""
+    if type(value) is np.ndarray and 0 not in value.strides:
+        return value.copy("K")
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    if type(value) is dict:
+        return {key: snapshot(item) for key, item in value.items()}
+    if not devices.is_array(value):
+        return value
+    if 0 not in value.strides:
+        return devices.copy_of(value, "K")
+    unrepeated = value[tuple(slice(None if stride else 1) for stride in value.strides)]
+    return np.broadcast_to(devices.copy_of(unrepeated, "K"), value.shape)
 
 
 def zeros(shape: tuple[int, ...], dtype: dtypes.DType, like: Array) -> Array:
@@ -33,6 +71,15 @@ def cast(x: Any, dtype: dtypes.DType) -> Any:
 def widen(x: Any) -> Any:
     """Half precision as float32, to be summed; any other type as it is."""
     return cast(x, dtypes.working(x.dtype)) if x.dtype.itemsize == 2 else x
+
+
+def spread(g: Any, shape: tuple[int, ...]) -> Any:
+    """`g` broadcast to `shape`."""
+    if isinstance(g, np.ndarray | np.generic) and math.prod(shape) < _SMALL:
+        filled = np.empty(shape, g.dtype)
+        filled[...] = g
+        return filled
+    return np.broadcast_to(g, shape)
 
 
 def unbroadcast(name: str, g: Any, shape: tuple[int, ...]) -> Any:

@@ -7,12 +7,15 @@ is replaced, and a call that involves none of our boxes computes what it always 
 """
 
 import operator
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import autograd.numpy as anp
 from autograd import core, tracer
+from autograd.builtins import SequenceBox as SequenceBox
 from autograd.extend import Box, VJPNode, VSpace
+from autograd.extend import SparseObject as SparseObject
 from autograd.numpy.numpy_boxes import ArrayBox as ArrayBox
 from autograd.numpy.numpy_vspaces import ArrayVSpace as ArrayVSpace
 
@@ -33,6 +36,17 @@ NUMPY_PRIMITIVES = frozenset(
 CONCATENATE = anp.numpy_wrapper.concatenate_args.fun
 ARRAY_FROM_ITEMS = anp.numpy_wrapper.array_from_args.fun
 ARRAY_FROM_ARRAY = anp.numpy_wrapper._array_from_scalar_or_array.fun
+
+PRIMITIVE_RULES: dict[Any, Callable[..., Any]] = core.primitive_vjps
+"""Each primitive's `(positions, result, values, kwargs) -> g -> gradients`, as `defvjp` made it."""
+OWN_RULE_COUNT = sum(
+    primitive in NUMPY_PRIMITIVES
+    or str(getattr(primitive, "fun", primitive).__module__).startswith("autograd.")
+    for primitive in PRIMITIVE_RULES
+)
+"""How many of those came with autograd. Any more are a user's."""
+
+_PRIMITIVE_CODE = anp.add.__code__
 
 BoxMaker = Callable[[Any, float, Any], Any]
 
@@ -74,11 +88,11 @@ def new_node(level: float, parents: Sequence[Any], vjp: Callable[[Any], Any] | N
 
 
 class EagerBox:
-    """What autograd reads from a box, for a class that keeps its value in `data`."""
+    """What autograd reads from a box, for a class that keeps its value in `_data`."""
 
     __slots__ = ()
     _trace = EAGER
-    _value = property(operator.attrgetter("data"))
+    _value = property(operator.attrgetter("_data"))
     _node = property(lambda self: new_node(EAGER, (self,), None))
 
 
@@ -118,6 +132,11 @@ def is_declared_constant(primitive: Any) -> bool:
     return primitive in tracer.notrace_primitives[VJPNode]
 
 
-def rule_of(primitive: Any) -> Callable[..., Any] | None:
-    """The `(positions, result, values, kwargs) -> g -> gradients` function that `defvjp` made."""
-    return core.primitive_vjps.get(primitive)
+def running_primitives() -> Iterator[tuple[Any, tuple[Any, ...], dict[str, Any]]]:
+    """`(primitive, args, kwargs)` of each primitive that this thread is inside, the innermost first."""
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code is _PRIMITIVE_CODE:
+            names = frame.f_locals
+            yield names["f_wrapped"], names["args"], names["kwargs"]
+        frame = frame.f_back

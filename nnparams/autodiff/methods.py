@@ -1,7 +1,6 @@
 """The operators, methods and NumPy protocols that make a differentiable value act as an array."""
 
 import operator
-import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices
-from nnparams.autodiff.arrays import on_device_of
+from nnparams.autodiff.arrays import beside, on_device_of
 from nnparams.autodiff.dispatch import (
     IMPLEMENTATIONS,
     NotDifferentiableError,
     call,
     call_without_rule,
     needs_gradient,
-    raw,
+    raw_nested,
 )
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
@@ -36,8 +35,8 @@ def _reflected(function: Any) -> Callable[[Any, Any], Any]:
 
 def _plain(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Array:
-        with on_device_of(self.data):
-            return function(self.data, raw(other))
+        with on_device_of(self._data):
+            return function(self._data, beside(raw_nested(other), self._data))
 
     return method
 
@@ -61,34 +60,34 @@ class ArrayMethods:
     __slots__ = ()
     __array_priority__ = 200.0
     __hash__ = object.__hash__
-    data: Array
+    _data: Array
     requires_grad: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.shape
+        return self._data.shape
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim
+        return self._data.ndim
 
     @property
     def size(self) -> int:
-        return self.data.size
+        return self._data.size
 
     @property
     def dtype(self) -> DType:
-        return self.data.dtype
+        return self._data.dtype
 
     @property
     def device(self) -> str:
         """`"cpu"` or `"cuda:N"`."""
-        return devices.device_of(self.data)
+        return devices.device_of(self._data)
 
     @property
     def xp(self) -> ModuleType:
         """The array module: `numpy` or `cupy`."""
-        return devices.array_module(self.data)
+        return devices.array_module(self._data)
 
     def to(self, device: str) -> Any:
         """This value on `device`: itself if it is there, else a copy whose gradient comes back."""
@@ -96,14 +95,14 @@ class ArrayMethods:
         return self if device == self.device else IMPLEMENTATIONS[devices.to_device](self, device)
 
     def numpy(self) -> np.ndarray:
-        """The values as a host array, with no gradient. It is a copy only if they are on a GPU."""
-        return devices.to_device(self.data, devices.CPU)
+        """The values as a host array, of their own, with no gradient."""
+        return self._data.get() if devices.is_cuda_array(self._data) else self._data.copy("K")
 
     def item(self) -> Any:
-        return self.data.item()
+        return self._data.item()
 
     def tolist(self) -> Any:
-        return self.data.tolist()
+        return self._data.tolist()
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
         return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
@@ -126,7 +125,7 @@ class ArrayMethods:
                 "numpy.asarray or numpy.array would lose this Variable's gradient; "
                 "use .numpy() for its values, or numpy.stack to join Variables"
             )
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(devices.to_device(self._data, devices.CPU), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__":
@@ -139,7 +138,7 @@ class ArrayMethods:
         return call(function, args, kwargs)
 
     def __len__(self) -> int:
-        return len(self.data)
+        return len(self._data)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
@@ -148,7 +147,7 @@ class ArrayMethods:
         return bool((self == value).any())
 
     def __bool__(self) -> bool:
-        return bool(self.data)
+        return bool(self._data)
 
     def __int__(self) -> int:
         return int(self.item())
@@ -156,7 +155,10 @@ class ArrayMethods:
     def __float__(self) -> float:
         # Python does not say who asks: it may be a log line, or `math.exp(v)` or `plain_array[0] = v`.
         if needs_gradient(self):
-            warnings.warn("float() drops this Variable's gradient; use .item() if you mean to", stacklevel=2)
+            raise NotDifferentiableError(
+                "float(), math's functions and assignment into a plain array would lose this value's "
+                "gradient; use .item() for the number alone, or NumPy's functions to keep the gradient"
+            )
         return float(self.item())
 
     def __round__(self, digits: int | None = None) -> Any:
@@ -183,6 +185,7 @@ class ArrayMethods:
     __and__ = __rand__ = _plain(operator.and_)
     __or__ = __ror__ = _plain(operator.or_)
     __xor__ = __rxor__ = _plain(operator.xor)
+    __lshift__, __rshift__ = _plain(operator.lshift), _plain(operator.rshift)
     __invert__ = _method(np.invert)
 
     all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)

@@ -1,34 +1,45 @@
 """An operation with its gradient rules, which runs on plain arrays, on the tape and in `autograd.grad`."""
 
-import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnparams import devices, dtypes
-from nnparams.autodiff import traced
-from nnparams.autodiff.arrays import as_array, on_device_of
-from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, level_of, node_of, value_of
-from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, leaves, raw
+from nnparams.autodiff.arrays import as_array, on_device_of, snapshot
+from nnparams.autodiff.autograd_internals import (
+    BOX_TYPES,
+    EAGER,
+    OWN_RULE_COUNT,
+    PRIMITIVE_RULES,
+)
+from nnparams.autodiff.dispatch import NotDifferentiableError
+from nnparams.autodiff.operands import WEAK, operands
 from nnparams.autodiff.recording import paused_level
-from nnparams.autodiff.variable import Variable, new_result
+from nnparams.autodiff.tape import TapeStep
+from nnparams.autodiff.variable import Variable, new_result, viewed_leaf
 from nnparams.devices import Array
 from nnparams.overwrites import tick
 
 Rule = Callable[..., Any]
 
-_ndarray = np.ndarray
-_WEAK = frozenset({float, int, bool, type(None)})
-_array_types: set[type] = {np.ndarray}
+_ndarray, _new = np.ndarray, object.__new__
+_EVERYTHING = -1
 
 
 def operation(
-    name: str, forward: Callable[..., Array], *rules: Rule, reads_values: bool = True
+    name: str,
+    forward: Callable[..., Any],
+    *rules: Rule,
+    reads: str | Sequence[str] | None = None,
+    private: str = "",
+    saves: bool = False,
+    fused: Rule | None = None,
 ) -> Callable[..., Any]:
     """Define a differentiable function of positional arguments.
 
-    >>> relu = operation("relu", lambda x: numpy.maximum(x, 0), lambda g, result, x: g * (result > 0))
+    >>> exp = operation("exp", numpy.exp, lambda g, result, x: g * result, reads="result")
 
     It returns a Variable if it is given one, and a plain array if it is given plain arrays.
 
@@ -38,71 +49,154 @@ def operation(
             It returns that argument's gradient, in a new array or a view of `g`, and changes nothing.
             Summing over broadcast axes and the dtype are seen to. At first order it gets plain arrays.
             At higher orders it gets tracked values, so it must use operators, NumPy functions and
-            other operations on them, or test `is_tracked` before it takes a short cut.
-        reads_values: `False` if the rules use only shapes, so that overwriting an argument is harmless.
+            other operations on them.
+        reads: the arrays whose elements the rules read, by the names of the rules' parameters: one string
+            for all rules, or one for each, as in `("y", "x")` for a product. By default, all are read.
+            Only these are guarded against writes, and of the rest a rule may use only the shape and dtype.
+        private: the arguments, named likewise, that nobody else holds if they are plain. Others are copied.
+        saves: whether `forward` returns `(result, *saved)`. Rules get `saved` after the arguments.
+            It carries no gradient, so at higher orders it may stand in only for constants, such as masks.
+        fused: `fused(wanted, g, result, *args)`, which gives a sequence of the arguments' gradients at
+            once. Where `wanted[position]` is false, the item is ignored. It takes the place of `rules` at
+            first order. With no `rules`, it serves every order, and any number of arguments.
     """
-    return Operation(name, forward, rules, reads_values).apply
-
-
-def rules_by_position(rule: Rule, count: int) -> list[Rule]:
-    """The rules of an operation on any number of arrays, from `rule(position, g, result, *args)`."""
-    return [functools.partial(rule, position) for position in range(count)]
+    return Operation(name, forward, rules, reads, private, saves, fused).apply
 
 
 class Operation:
-    """What `operation` makes. Callers hold its bound `apply`, which Python calls faster than `__call__`."""
+    """What `operation` makes. Callers hold its bound `apply`, which Python calls faster than `__call__`.
 
-    __slots__ = ("arity", "forward", "name", "reads_values", "rules")
+    A set of a step's values is an integer, in which bit 0 is the result and the arguments follow.
+    """
+
+    __slots__ = ("_private", "_reads", "arity", "forward", "fused", "name", "rules", "saves")
+    trace: ClassVar[Callable[["Operation", Sequence[Any]], Any]]
+    check_callers: ClassVar[Callable[[], None]]
 
     def __init__(
-        self, name: str, forward: Callable[..., Array], rules: Sequence[Rule], reads_values: bool
+        self,
+        name: str,
+        forward: Callable[..., Any],
+        rules: Sequence[Rule] = (),
+        reads: str | Sequence[str] | None = None,
+        private: str = "",
+        saves: bool = False,
+        fused: Rule | None = None,
     ) -> None:
-        self.name, self.forward, self.rules, self.reads_values = name, forward, rules, reads_values
+        self.name, self.forward, self.rules, self.saves, self.fused = name, forward, rules, saves, fused
         self.arity = len(rules)
+        self._private = self._named("private", private)
+        self._reads: int | list[int]
+        if reads is None or isinstance(reads, str):
+            self._reads = _EVERYTHING if reads is None else self._named("reads", reads)
+        elif len(reads) == len(rules):
+            self._reads = [self._named("reads", names) for names in reads]
+        else:
+            raise ValueError(f"reads={reads!r} does not fit {len(rules)} rule(s); give one string for each")
 
-    def apply(self, *args: Any, result: Any = None) -> Any:
-        """Run the operation, or only record it if its `result` is known."""
+    def _named(self, argument: str, names: str) -> int:
+        if not names:
+            return 0
+        known: dict[str, int] = {}
+        for rule in filter(None, (*self.rules, self.fused)):
+            parameters = list(inspect.signature(rule).parameters.values())[2 if rule is self.fused else 1 :]
+            for bit, parameter in enumerate(parameters):
+                bits = _EVERYTHING if parameter.kind is parameter.VAR_POSITIONAL else 1
+                known[parameter.name] = known.get(parameter.name, 0) | bits << bit
+        found = 0
+        for name in names.replace(",", " ").split():
+            if name not in known:
+                raise ValueError(
+                    f"{argument}={names!r} names no parameter of the rules of {self.name}; "
+                    f"choose from {', '.join(known)}"
+                )
+            found |= known[name]
+        return found
+
+    def reads(self, inputs: list[tuple[int, Any]]) -> int:
+        """The set of values that the gradients of these inputs read."""
+        if isinstance(self._reads, int):
+            return self._reads
+        found = 0
+        for position, _ in inputs:
+            found |= self._reads[position]
+        return found
+
+    def apply(self, *args: Any) -> Any:
+        """Run the operation, and record it if an argument needs a gradient."""
         values = [*args]
         inputs = []
-        like = None
-        has_variable = False
-        for position, arg in enumerate(args):
+        like = plain = None
+        position = -1
+        for arg in args:
+            position += 1
             kind = type(arg)
             if kind is Variable:
-                has_variable = True
-                like = values[position] = arg.data
+                like = values[position] = arg._data
                 if arg._requires_grad:
                     inputs.append((position, arg if arg._origin is None else arg._origin))
-            elif kind in _array_types:
-                like = arg
+            elif kind is _ndarray:
+                plain = arg
+            elif kind in WEAK:
+                pass
             elif kind in BOX_TYPES:
-                return self._trace(args, result)
-            elif kind not in _WEAK and position < self.arity:
-                return self.apply(*self._converted(args), result=result)
+                return self.trace(self.converted(args))
+            elif devices.is_cuda_array(arg):
+                plain = arg
+            elif position < self.arity:
+                return self.apply(*self.converted(args))
 
-        if result is None:
-            if type(like) is _ndarray:
-                result = self.forward(*values)
-            else:
-                with on_device_of(like):
-                    result = self.forward(*values)
-            if type(result) is not _ndarray:
-                result = as_array(result)
-            if like is not None and result.dtype is not like.dtype:
-                result = _keep_bfloat16(result, values)
-        if not has_variable:
-            return result
-        if not inputs or paused_level() >= EAGER:
-            return new_result(result, None)
-        if inputs[-1][0] >= self.arity or result.dtype.kind != "f":
-            self._check(inputs[-1][0], result)
-        return new_result(result, (tick(), self, values, result, inputs))
+        if type(like) is _ndarray or (like is None and type(plain) is _ndarray):
+            result = self.forward(*values)
+        else:
+            result = self._run_on_gpu(args, values)
+        if self.saves:
+            result, *saved = result
+            values += saved
+        if type(result) is not _ndarray:
+            result = as_array(result)
+        if like is None:
+            return result if plain is None or result.dtype is plain.dtype else _keep_bfloat16(result, values)
+        if result.dtype is not like.dtype:
+            result = _keep_bfloat16(result, values[: len(args)])
 
-    def _converted(self, args: Sequence[Any]) -> list[Any]:
+        step = None
+        if inputs and paused_level() < EAGER:
+            if inputs[-1][0] >= self.arity or result.dtype.kind != "f":
+                self._check(inputs[-1][0], result)
+            if len(PRIMITIVE_RULES) > OWN_RULE_COUNT:
+                Operation.check_callers()
+            if plain is not None or self._reads == _EVERYTHING:
+                self._copy_plain(args, values, self.reads(inputs))
+            step = _new(TapeStep)
+            step.time, step.operation, step.inputs = tick(), self, inputs
+            step.result, step.values = result, values
+        variable = new_result(result, step)
+        if result.base is not None or result is like:
+            variable._leaf = viewed_leaf(result, args[0])
+        return variable
+
+    def converted(self, args: Sequence[Any]) -> list[Any]:
         return [*operands(*args[: self.arity], keep_scalars=True), *args[self.arity :]]
 
-    def _check(self, last_position: int, result: Any) -> None:
-        if last_position >= self.arity:
+    def _run_on_gpu(self, args: Sequence[Any], values: list[Any]) -> Any:
+        """Plain host arrays go to the GPU of the other arguments."""
+        device = devices.device_of(next(filter(devices.is_cuda_array, values), None))
+        for position, arg in enumerate(args):
+            if type(arg) is _ndarray:
+                values[position] = devices.to_device(arg, device)
+        with devices.activate(device):
+            return self.forward(*values)
+
+    def _copy_plain(self, args: Sequence[Any], values: list[Any], reads: int) -> None:
+        """The caller may refill a plain array, unseen, before the backward pass reads it."""
+        reads &= ~self._private
+        for position, arg in enumerate(args):
+            if reads >> position & 2 and values[position] is arg:
+                values[position] = snapshot(arg)
+
+    def _check(self, last_position: int, result: Array) -> None:
+        if last_position >= self.arity and (self.rules or self.fused is None):
             raise NotDifferentiableError(
                 f"{self.name} has no gradient rule for its argument {last_position}; use .detach() on it"
             )
@@ -111,28 +205,6 @@ class Operation:
                 f"{self.name} gives dtype {result.dtype}, which has no gradient; "
                 f"keep to {', '.join(dtypes.NAMES)}, or use .detach()"
             )
-
-    def _trace(self, args: Sequence[Any], result: Any) -> Any:
-        """Record the operation in the innermost `autograd.grad`, and leave outer ones to `apply`."""
-        args = self._converted(args)
-        level = max(level_of(arg) for arg in args if is_tracked(arg))
-        if level <= paused_level():
-            return self.apply(*(Variable(arg) if is_tracked(arg) else arg for arg in args))
-        values = [traced.adopt(arg) for arg in args]
-        inputs = []
-        for position, value in enumerate(values):
-            if is_tracked(value) and level_of(value) == level:
-                inputs.append((position, node_of(value)))
-                values[position] = traced.adopt(value_of(value))
-        result = traced.strip(self.apply(*values, result=result))
-        self._check(inputs[-1][0], result)
-        rules = [self.rules[position] for position, _ in inputs]
-
-        def pull_back(g: Any) -> list[Any]:
-            return [rule(g, result, *values) for rule in rules]
-
-        node = traced.record(self.name, level, result, values, inputs, pull_back, self.reads_values)
-        return traced.Traced(result, level, node)
 
 
 def _keep_bfloat16(result: Array, values: Sequence[Any]) -> Array:
@@ -146,33 +218,3 @@ def _keep_bfloat16(result: Array, values: Sequence[Any]) -> Array:
         return result
     with on_device_of(result):
         return result.astype(floats[0])
-
-
-def operands(*values: Any, keep_scalars: bool = False) -> list[Any]:
-    """Make arrays of the lists and scalars among `values`, of the others' dtype and on their device.
-
-    With `keep_scalars`, scalars become Python numbers instead, which NumPy lets promote nothing.
-    """
-    like = next((raw(value) for value in values if is_tracked(value)), None)
-    return [_operand(value, like, keep_scalars) for value in values]
-
-
-def _operand(value: Any, like: Any, keep_scalars: bool) -> Any:
-    if devices.is_cuda_array(value):
-        _array_types.add(type(value))
-        return value
-    if is_tracked(value) or type(value) is np.ndarray:
-        return value
-    if isinstance(value, list | tuple) and any(map(is_tracked, leaves(value))):
-        return np.stack(operands(*value))
-    if keep_scalars and type(value) in _WEAK:
-        return value
-    array = np.asarray(value) if isinstance(value, complex) else Variable(value).data
-    if like is None or isinstance(value, np.ndarray):
-        return array
-    if array.dtype.kind != "c":
-        if keep_scalars and array.ndim == 0:
-            return float(array) if dtypes.is_float(array.dtype) else array.item()
-        if dtypes.is_float(as_array(like).dtype):
-            array = array.astype(as_array(like).dtype)
-    return devices.to_device(array, devices.device_of(like))

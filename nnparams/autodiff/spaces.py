@@ -53,7 +53,8 @@ class Space(ArrayVSpace):
 
     def _inner_prod(self, x: Any, y: Any) -> Array:
         with devices.activate(self.device):
-            return (raw(x) * raw(y)).sum()
+            # On the host, where autograd can add it to those of other devices.
+            return devices.to_device((raw(x) * raw(y)).sum(), devices.CPU)[()]
 
 
 def register(kind: type) -> bool:

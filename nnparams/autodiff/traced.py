@@ -7,23 +7,29 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes, overwrites
-from nnparams.autodiff import spaces
-from nnparams.autodiff.arrays import as_array, cast, on_device_of, unbroadcast, zeros
+from nnparams.autodiff import recording, spaces
+from nnparams.autodiff.arrays import as_array, cast, on_device_of, zeros
 from nnparams.autodiff.autograd_internals import (
     BOX_TYPES,
+    EAGER,
     ArrayBox,
     Node,
+    SequenceBox,
+    SparseObject,
     intercept,
     is_reverse_mode,
     level_of,
     new_node,
     node_of,
+    running_primitives,
     value_of,
 )
-from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, raw
+from nnparams.autodiff.dispatch import NotDifferentiableError, call, is_tracked, raw
+from nnparams.autodiff.gradients import Scattered, add_at
 from nnparams.autodiff.methods import ArrayMethods
-from nnparams.autodiff.tape import Step
-from nnparams.autodiff.variable import Variable, is_frozen, last_step
+from nnparams.autodiff.operation import Operation
+from nnparams.autodiff.tape import TapeStep
+from nnparams.autodiff.variable import Variable, is_frozen, last_step, new_result
 from nnparams.devices import Array
 
 
@@ -32,18 +38,41 @@ class Traced(ArrayMethods, ArrayBox):
 
     __slots__ = ()
     requires_grad = True
-
-    @property
-    def data(self) -> Array:
-        return as_array(raw(self))
+    data = _data = property(lambda self: as_array(raw(self)))
 
     def detach(self) -> Variable:
         return Variable(self.data)
 
-    def __float__(self) -> float:
-        raise NotDifferentiableError(
-            "float() would lose a gradient inside autograd.grad; use .item() to mean it"
-        )
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return box_sequence(call(function, args, kwargs))
+
+
+class TracedSequence(SequenceBox):
+    """Several results in one box, since autograd takes a plain list of boxes for a constant."""
+
+    __slots__ = ("items",)
+
+    def __getitem__(self, index: Any) -> Any:
+        return box_sequence(self.items[index])
+
+    def __getattr__(self, field: str) -> Any:
+        return getattr(self.items, field)
+
+
+def box_sequence(items: Any) -> Any:
+    """A list or tuple with traced values in it as one box. Anything else comes back as it is."""
+    if not isinstance(items, list | tuple) or (level := _top_level(items)) <= EAGER:
+        return items
+    values, inputs = _unbox(items, level)
+    # Only a pass that starts at the whole sequence, or that autograd's own rules lead there, comes here.
+    node = new_node(level, [node for _, node in inputs], lambda g: [g[place] for place, _ in inputs])
+    box = TracedSequence(box_sequence(like_sequence(items, values)), level, node)
+    box.items = items
+    return box
+
+
+def like_sequence(sequence: Any, items: Iterable[Any]) -> Any:
+    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def strip(value: Any) -> Any:
@@ -70,7 +99,7 @@ def enter(value: Any, level: float, node: Any) -> Traced:
 
     def vjp(g: Any) -> tuple[Any]:
         with on_device_of(array):
-            g = _as_gradient(g, array.dtype)
+            g = cast(_as_gradient(g), array.dtype)
             # At the root it goes to the user, who must be able to write to it.
             return (g if node.parents or is_tracked(g) else g.copy(),)
 
@@ -86,17 +115,16 @@ def _enter_variable(variable: Variable, level: float, node: Any) -> Any:
             return variable
         node_of(traced).vjp = lambda g: (zeros(data.shape, data.dtype, data),)
     elif node.parents:
-        node.vjp = functools.partial(_guarded_vjp, node.vjp, last_step(variable))
+        primitive, args, _ = next(running_primitives())
+        held = [arg.data for arg in args if type(arg) is Variable]
+        node.vjp = functools.partial(guarded, primitive.__name__, overwrites.tick(), held, node.vjp)
     return traced
 
 
-def _guarded_vjp(vjp: Callable[[Any], Iterable[Any]], step: Step | None, g: Any) -> Iterable[Any]:
-    """One of autograd's own rules, which holds Variables that may since have been overwritten."""
-    if step is not None:
-        time, operation, values, _, _ = step
-        if operation.reads_values:
-            overwrites.check_unchanged(operation.name, time, values)
-    return map(strip, vjp(g))
+def guarded(name: str, time: int, held: Iterable[Any], vjp: Callable[[Any], Any], g: Any) -> list[Any]:
+    """Run a rule in autograd's own form, unless the arrays that it holds have been overwritten."""
+    overwrites.check_unchanged(name, time, held)
+    return [strip(gradient) for gradient in vjp(g)]
 
 
 def _introduce(array: Array) -> None:
@@ -106,9 +134,9 @@ def _introduce(array: Array) -> None:
             intercept(kind, enter)
 
 
-def _as_gradient(g: Any, dtype: dtypes.DType) -> Any:
+def _as_gradient(g: Any) -> Any:
     g = adopt(g)
-    return cast(g if is_tracked(g) else as_array(g), dtype)
+    return g if is_tracked(g) else as_array(g)
 
 
 def is_array_like(value: Any) -> bool:
@@ -116,43 +144,82 @@ def is_array_like(value: Any) -> bool:
     return devices.is_array(value) or isinstance(value, float | np.generic)
 
 
-def record(
-    name: str,
-    level: float,
-    result: Any,
-    values: Sequence[Any],
-    inputs: Sequence[tuple[int, Any]],
-    pull_back: Callable[[Any], Iterable[Any]],
-    reads_values: bool = True,
-) -> Node:
-    """The node of one operation. `pull_back(g)` gives a gradient for each `(position, node)` of `inputs`."""
-    time = overwrites.tick()
-    if is_array_like(result):
-        _introduce(as_array(raw(result)))
-    arguments = [(raw(values[position]), type(parent) is Node) for position, parent in inputs]
-
-    def conform(gradient: Any, argument: Any, goes_to_our_node: bool) -> Any:
-        if not (is_array_like(argument) and is_array_like(gradient)):  # a container, or a sparse gradient
-            return gradient
-        argument = as_array(argument)
-        # autograd sums a value's gradients in the dtype that they come in, and our nodes round the sum.
-        dtype = dtypes.working(argument.dtype) if goes_to_our_node else argument.dtype
-        gradient = _as_gradient(gradient, dtype)
-        if gradient.shape == argument.shape:
-            return gradient
-        return cast(unbroadcast(name, gradient, argument.shape), dtype)
-
-    def vjp(g: Any) -> list[Any]:
-        if time < overwrites.latest and reads_values:
-            overwrites.check_unchanged(name, time, map(raw, (*values, result)))
-        with on_device_of(raw(result)):
-            if is_array_like(result):
-                g = _as_gradient(g, as_array(raw(result)).dtype)
-            return [conform(part, *argument) for part, argument in zip(pull_back(g), arguments, strict=True)]
-
-    return new_node(level, [parent for _, parent in inputs], vjp)
+def _top_level(values: Iterable[Any]) -> float:
+    return max((level_of(value) for value in values if is_tracked(value)), default=EAGER)
 
 
-BOX_TYPES.add(Traced)
+def _unbox(boxes: Iterable[Any], level: float) -> tuple[list[Any], list[tuple[int, Any]]]:
+    """The values with the boxes of one level taken off, and those boxes' positions and nodes."""
+    values, inputs = [adopt(box) for box in boxes], []
+    for position, value in enumerate(values):
+        if is_tracked(value) and level_of(value) == level:
+            inputs.append((position, node_of(value)))
+            values[position] = adopt(value_of(value))
+    return values, inputs
+
+
+def _trace(operation: Operation, args: Sequence[Any]) -> Any:
+    """Record an operation as the tape would, on stand-ins, and give that step to each `autograd.grad`."""
+    floor = max(recording.paused_level(), EAGER)
+    stand_ins = [
+        new_result(as_array(raw(arg)), arg if level_of(arg) > floor else None) if is_tracked(arg) else arg
+        for arg in args
+    ]
+    with recording.resumed():
+        result = operation.apply(*stand_ins)
+    step = last_step(result)
+    if step is None:
+        return result
+    _introduce(result.data)
+    return _box(result.data, step, args, floor)
+
+
+def _box(array: Array, recorded: TapeStep, args: Sequence[Any], floor: float) -> Any:
+    level = _top_level(args)
+    if level <= floor:
+        return array
+    inner, inputs = _unbox(args, level)
+    result = _box(array, recorded, inner, floor)
+    step = TapeStep()
+    step.time, step.operation, step.inputs = recorded.time, recorded.operation, inputs
+    step.result, step.values = result if is_tracked(result) else recorded.result, recorded.values.copy()
+    for position, value in enumerate(inner):
+        if is_tracked(value):  # by an outer `autograd.grad`, which will differentiate the rule
+            step.values[position] = value
+    return Traced(result, level, new_node(level, [node for _, node in inputs], functools.partial(_vjp, step)))
+
+
+def _vjp(step: TapeStep, g: Any) -> list[Any]:
+    found = zip(step.inputs, step.pull_back_on_device(_as_gradient(g)), strict=True)
+    return [
+        _for_autograd(gradient, step.values[position].dtype, node)
+        for (position, node), (_, gradient) in found
+    ]
+
+
+def _for_autograd(gradient: Any, dtype: dtypes.DType, node: Any) -> Any:
+    """autograd sums a value's gradients in the dtype that they come in, and our nodes round the sum."""
+    if type(node) is Node:
+        dtype = dtypes.working(dtype)
+    if type(gradient) is Scattered:
+        if not is_tracked(gradient.values):
+            space = spaces.Space(gradient.values)
+            space.shape, space.dtype = gradient.shape, dtype
+            return SparseObject(space, functools.partial(_added, gradient))
+        gradient = gradient.total()
+    gradient = _as_gradient(gradient)
+    with on_device_of(raw(gradient)):
+        return cast(gradient, dtype)
+
+
+def _added(part: Scattered, total: Any) -> Array:
+    total = as_array(total)
+    with on_device_of(total):
+        add_at(total, part.index, part.values)
+    return total
+
+
+BOX_TYPES.update((Traced, TracedSequence))
 intercept(Traced, enter)
 intercept(Variable, _enter_variable)
+Operation.trace = _trace

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-import threading
+import operator
 from collections.abc import Callable
 from typing import Any, final, overload
 
@@ -10,33 +10,52 @@ import numpy as np
 
 from nnparams import devices, dtypes, overwrites
 from nnparams.autodiff import recording, tape
-from nnparams.autodiff.arrays import as_array, cast, on_device_of
+from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, on_device_of
 from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, EagerBox
 from nnparams.autodiff.dispatch import (
-    IMPLEMENTATIONS,
     NotDifferentiableError,
     is_tracked,
     needs_gradient,
     raw,
     raw_nested,
 )
+from nnparams.autodiff.indices import own_index
 from nnparams.autodiff.methods import ArrayMethods
 from nnparams.devices import Array
+from nnparams.scopes import fork_safe_lock
 
 _new = object.__new__
-_accumulating = threading.RLock()
+_ITSELF: Any = object()
+_accumulating = fork_safe_lock()
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[["Variable", Any], Any]:
-    def method(self: "Variable", other: Any) -> Any:
-        if self._is_result or (is_tracked(other) and recording.paused_level() < EAGER):
-            return IMPLEMENTATIONS[ufunc](self, other)
-        with on_device_of(self.data):
-            ufunc(self.data, raw(other), out=self.data)
-        overwrites.record(self.data)
+def _in_place(sign: str, ufunc: np.ufunc) -> Callable[["Variable", Any], "Variable"]:
+    """An augmented assignment, which means the same with recording on and off, or raises."""
+
+    def method(self: "Variable", other: Any) -> "Variable":
+        leaf = self._leaf
+        if leaf is None:
+            return NotImplemented  # Python goes on to `a = a + b`
+        if leaf is not _ITSELF and leaf._requires_grad and recording.paused_level() < EAGER:
+            raise _unrecordable(sign, "a is a view of a trainable leaf")
+        if type(other) is not np.ndarray:
+            if needs_gradient(other):
+                raise _unrecordable(sign, "b needs a gradient")
+            other = raw_nested(other)
+        data = self._data
+        with on_device_of(data):
+            ufunc(data, beside(other, data), out=data)
+        overwrites.record(data)
         return self
 
     return method
+
+
+def _unrecordable(sign: str, reason: str) -> NotDifferentiableError:
+    return NotDifferentiableError(
+        f"a {sign}= b writes in place, which cannot be recorded, and {reason}; to update a, do it under "
+        f"no_grad(), and to compute a new value, write a = a {sign} b"
+    )
 
 
 @final
@@ -49,7 +68,7 @@ class Variable(ArrayMethods, EagerBox):
     array([2., 4.])
 
     Attributes:
-        data: the plain array.
+        data: the plain array: the memory itself.
         grad: the gradients that have arrived, summed, or `None` before the first.
         is_parameter: whether a constructor or `parameter()` made it, frozen or not.
         initializer: what its constructor drew it from, or `None`.
@@ -57,23 +76,33 @@ class Variable(ArrayMethods, EagerBox):
 
     __slots__ = (
         "__weakref__",
+        "_data",
         "_is_result",
+        "_leaf",
         "_origin",
         "_requires_grad",
-        "data",
         "grad",
         "initializer",
         "is_parameter",
     )
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        self.data = _checked_array(data)
+        self._data = checked_array(raw(data))
         self.grad: Any = None
         self.initializer: Any = None
         self.is_parameter = False
         self._origin: Any = None  # where its gradient goes next, if it has a history
         self._is_result = False  # made by an operation, recorded or not
+        self._leaf: Variable | None = _ITSELF  # the leaf whose memory this is, if any's
         self.requires_grad = requires_grad
+
+    def _replace_data(self, data: Any) -> None:
+        if data is self._data:  # as after `variable.data -= step`
+            overwrites.record(data)
+        else:
+            self._data = checked_array(raw(data))
+
+    data: Array = property(operator.attrgetter("_data"), _replace_data)
 
     @property
     def requires_grad(self) -> bool:
@@ -87,12 +116,12 @@ class Variable(ArrayMethods, EagerBox):
             if not wanted:
                 raise RuntimeError("requires_grad=False cannot cut a recorded result loose; use .detach()")
             return
-        if wanted and not dtypes.is_float(self.data.dtype):
+        if wanted and not dtypes.is_float(self._data.dtype):
             raise TypeError(
-                f"requires_grad=True needs one of {', '.join(dtypes.NAMES)}, not dtype {self.data.dtype}; "
+                f"requires_grad=True needs one of {', '.join(dtypes.NAMES)}, not dtype {self._data.dtype}; "
                 "convert the array with .astype('float32'), or wrap it with input()"
             )
-        self._requires_grad, self._is_result = bool(wanted), False
+        self._requires_grad, self._is_result, self._leaf = bool(wanted), False, _ITSELF
 
     def backward(self, grad: Any = None, create_graph: bool = False) -> None:
         """Add this value's gradient to the `.grad` of every leaf that it was computed from.
@@ -115,7 +144,7 @@ class Variable(ArrayMethods, EagerBox):
             _accumulate(tape.propagate(origin, seed, None), claimed, create_graph)
 
     def _seed(self, grad: Any, create_graph: bool) -> Any:
-        data = self.data
+        data = self._data
         if grad is None:
             if data.size != 1:
                 raise ValueError(
@@ -129,7 +158,7 @@ class Variable(ArrayMethods, EagerBox):
         if create_graph and type(grad) is Variable:
             seed = grad.to(self.device)
         else:
-            seed = devices.to_device(_checked_array(grad, "grad"), self.device)
+            seed = devices.to_device(checked_array(raw(grad), "grad"), self.device)
         if seed.shape != data.shape:
             raise ValueError(f"grad has shape {seed.shape}; give it this Variable's shape, {data.shape}")
         with on_device_of(data):
@@ -143,17 +172,17 @@ class Variable(ArrayMethods, EagerBox):
 
     def detach(self) -> "Variable":
         """A Variable on the same memory, through which no gradient passes."""
-        return Variable(self.data)
+        return Variable(self._data)
 
     def overwrite(self) -> Array:
         """The plain array, to be written in place now. A backward pass that needs the old values raises."""
-        if self._origin is not None:
+        if self._origin is not None and (self._leaf is None or recording.paused_level() < EAGER):
             raise RuntimeError(
                 "only a leaf can be overwritten, and this Variable is a recorded result; "
                 "write to the parameter that it came from, or build a new value with numpy.where"
             )
-        overwrites.record(self.data)
-        return self.data
+        overwrites.record(self._data)
+        return self._data
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if needs_gradient(value):
@@ -161,16 +190,28 @@ class Variable(ArrayMethods, EagerBox):
                 "item assignment (__setitem__) has no gradient rule; use numpy.where or numpy.concatenate, "
                 "or assign under no_grad()"
             )
-        with on_device_of(self.data):
-            self.overwrite()[raw_nested(index)] = raw_nested(value)
+        index = raw_nested(index)
+        with on_device_of(self._data):
+            if devices.is_cuda_array(self._data):
+                index = own_index(index, self._data)
+            self.overwrite()[index] = beside(raw_nested(value), self._data)
 
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ipow__ = _in_place(np.power)
+    __iadd__, __isub__ = _in_place("+", np.add), _in_place("-", np.subtract)
+    __imul__, __itruediv__ = _in_place("*", np.multiply), _in_place("/", np.divide)
+    __ifloordiv__, __imod__ = _in_place("//", np.floor_divide), _in_place("%", np.remainder)
+    __ipow__, __imatmul__ = _in_place("**", np.power), _in_place("@", np.matmul)
+    __iand__, __ior__ = _in_place("&", np.bitwise_and), _in_place("|", np.bitwise_or)
+    __ilshift__, __irshift__ = _in_place("<<", np.left_shift), _in_place(">>", np.right_shift)
+    __ixor__ = _in_place("^", np.bitwise_xor)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"grad": raw(self.grad), "initializer": self.initializer, "is_parameter": self.is_parameter}
-        return Variable, (self.data, self._requires_grad), (None, state)
+        state = {
+            "grad": devices.portable(raw(self.grad)),
+            "initializer": self.initializer,
+            "is_parameter": self.is_parameter,
+            "_is_result": self._is_result,
+        }
+        return Variable, (devices.portable(self._data), self._requires_grad), (None, state)
 
     def __copy__(self) -> "Variable":
         if self._origin is not None:
@@ -178,26 +219,14 @@ class Variable(ArrayMethods, EagerBox):
         return copy.deepcopy(self, {id(self.initializer): self.initializer})
 
     def __repr__(self) -> str:
-        values = np.array2string(self.numpy(), separator=", ", prefix="Variable(")
+        values = np.array2string(
+            devices.to_device(self._data, devices.CPU), separator=", ", prefix="Variable("
+        )
         device = "" if self.device == devices.CPU else f", device={self.device!r}"
         return f"Variable({values}, dtype={self.dtype}{device}, requires_grad={self._requires_grad})"
 
 
 BOX_TYPES.add(Variable)
-
-
-def _checked_array(data: Any, name: str = "data") -> Array:
-    if type(data) is not np.ndarray:
-        if isinstance(data, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass its .filled()")
-        array = as_array(raw(data))
-    else:
-        array = data
-    if array.dtype.kind not in "fiub" and not dtypes.is_float(array.dtype):
-        raise TypeError(
-            f"{name}={data!r:.60} has dtype {array.dtype}; pass real numbers, as an array, a list or a scalar"
-        )
-    return array
 
 
 def _accumulate(gradients: dict[Variable, Any], claimed: set[int], create_graph: bool) -> None:
@@ -208,7 +237,7 @@ def _accumulate(gradients: dict[Variable, Any], claimed: set[int], create_graph:
             if type(g) is np.ndarray:
                 leaf.grad = _new_grad(leaf, g, claimed, create_graph)
             else:
-                with on_device_of(leaf.data):
+                with on_device_of(leaf._data):
                     leaf.grad = _new_grad(leaf, g if is_tracked(g) else as_array(g), claimed, create_graph)
 
 
@@ -218,8 +247,8 @@ def _new_grad(leaf: Variable, g: Any, claimed: set[int], create_graph: bool) -> 
         g = new_result(g, None)
     if leaf.grad is not None:
         g = g + leaf.grad if create_graph else as_array(g + raw(leaf.grad))
-    if g.dtype is not leaf.data.dtype:
-        g = cast(g, leaf.data.dtype)
+    if g.dtype is not leaf._data.dtype:
+        g = cast(g, leaf._data.dtype)
     array = g.data if create_graph else g
     owner, flags = overwrites.owner_of(array), array.flags
     is_whole = owner.size == array.size and flags.c_contiguous and getattr(flags, "writeable", True)
@@ -232,8 +261,8 @@ def _new_grad(leaf: Variable, g: Any, claimed: set[int], create_graph: bool) -> 
 def new_result(array: Array, origin: Any) -> Variable:
     """An operation's result, unchecked. `origin` is its step, or `None` if it was not recorded."""
     variable = _new(Variable)
-    variable.data = array
-    variable.grad = variable.initializer = None
+    variable._data = array
+    variable.grad = variable.initializer = variable._leaf = None
     variable.is_parameter = False
     variable._origin = origin
     variable._requires_grad = origin is not None
@@ -244,8 +273,9 @@ def new_result(array: Array, origin: Any) -> Variable:
 def new_parameter(array: Array, requires_grad: bool, initializer: Any) -> Variable:
     """A parameter on a floating-point array, unchecked: the constructors' fast path."""
     variable = _new(Variable)
-    variable.data = array
+    variable._data = array
     variable.grad = variable._origin = None
+    variable._leaf = _ITSELF
     variable.initializer = initializer
     variable.is_parameter = True
     variable._requires_grad = requires_grad
@@ -253,19 +283,34 @@ def new_parameter(array: Array, requires_grad: bool, initializer: Any) -> Variab
     return variable
 
 
+def viewed_leaf(result: Array, argument: Any) -> Variable | None:
+    """The leaf that `argument` is or views, if `result` is on the same memory."""
+    if type(argument) is not Variable:
+        return None
+    data = argument._data
+    if result is data or result.base is data or overwrites.owner_of(result) is overwrites.owner_of(data):
+        return argument if argument._leaf is _ITSELF else argument._leaf
+    return None
+
+
 def gradients_of(result: Variable, grad: Any = None) -> dict[Variable, Array]:
     """What `result.backward(grad)` would add to each leaf's `.grad`, which is left alone."""
-    return tape.propagate(last_step(result) or result, result._seed(grad, False), None)
+    return tape.propagate(last_step(result) or result, result._seed(grad, False))
 
 
 def is_frozen(variable: Variable) -> bool:
     """Whether the user asked for no gradient, as opposed to an operation not needing one."""
-    return not (variable._requires_grad or variable._is_result)
+    return variable._leaf is _ITSELF and not variable._requires_grad
 
 
-def last_step(variable: Variable) -> tape.Step | None:
+def is_result(variable: Variable) -> bool:
+    """Whether an operation made `variable`, or the Variable that it is a copy of."""
+    return variable._is_result
+
+
+def last_step(variable: Variable) -> tape.TapeStep | None:
     """The recorded operation that made `variable`."""
-    return variable._origin if type(variable._origin) is tuple else None
+    return variable._origin if type(variable._origin) is tape.TapeStep else None
 
 
 def parameter(array: Any) -> Variable:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnparams import arguments
-from nnparams.autodiff import operation
+from nnparams.autodiff import masked, operation
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import Constant
@@ -33,8 +33,8 @@ def _relu_forward(x: Array) -> Array:
     return np.maximum(x, zeros, out=zeros)
 
 
-_relu = operation("relu", _relu_forward, lambda g, z, x: g * (z > 0))
-_sigmoid = operation("sigmoid", _sigmoid_forward, lambda g, z, x: (1 - z) * z * g)
+_relu = operation("relu", _relu_forward, lambda g, z, x: masked(g, z > 0), reads="z")
+_sigmoid = operation("sigmoid", _sigmoid_forward, lambda g, z, x: (1 - z) * z * g, reads="z")
 _tanh = in_working_precision(np.tanh)
 _threshold = in_working_precision(lambda x, threshold: np.where(x <= threshold, 0, x))
 _leaky_relu = in_working_precision(
@@ -43,6 +43,7 @@ _leaky_relu = in_working_precision(
         lambda x, slope: np.minimum(x, 0) * slope + np.maximum(x, 0),
         lambda g, z, x, slope: np.where(x > 0, g, g * slope),
         lambda g, z, x, slope: np.minimum(x, 0) * g,
+        reads=("x slope", "x"),
     )
 )
 _elu = in_working_precision(
@@ -102,7 +103,7 @@ class LeakyReLU(Module):
         self.negative_slope = arguments.real("negative_slope", negative_slope)
 
     def forward(self, x: Any) -> Any:
-        return _leaky_relu(x, self.negative_slope)
+        return _leaky_relu(x, self.negative_slope) if self.negative_slope else relu(x)
 
 
 class PReLU(Layer):

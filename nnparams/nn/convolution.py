@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnparams import arguments
-from nnparams.autodiff import operation, raw
+from nnparams.autodiff import masked, operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init.fans import Axes
@@ -45,7 +45,15 @@ def _weight_rule(g: Any, z: Any, patches: Any, weight: Any, bias: Any, groups: i
     return transposed.swapaxes(1, 2).reshape(weight.shape)
 
 
-_filter = operation("conv2d", _filter_forward, _patches_rule, _weight_rule, lambda g, *_: g.sum(axis=1))
+_filter = operation(
+    "conv2d",
+    _filter_forward,
+    _patches_rule,
+    _weight_rule,
+    lambda g, *_: g.sum(axis=1),
+    reads=("weight", "patches", ""),
+    private="patches",
+)
 
 
 @in_working_precision
@@ -130,10 +138,12 @@ def _first_largest_rule(g: Any, z: Any, patches: Any) -> Any:
         candidates = chosen[:, pixel]
         np.greater(candidates, taken, out=candidates)
         taken |= candidates
-    return g[:, None] * chosen
+    return masked(g[:, None], chosen)
 
 
-_largest = operation("max_pool2d", lambda patches: patches.max(axis=1), _first_largest_rule)
+_largest = operation(
+    "max_pool2d", lambda patches: patches.max(axis=1), _first_largest_rule, reads="z patches"
+)
 _pool = in_working_precision(lambda x, window: map_patches(x, window, -math.inf, _largest))
 
 

@@ -1,11 +1,9 @@
 """A table of vectors, looked up by index."""
 
-from collections.abc import Callable
 from typing import Any
 
-from nnparams import arguments, devices, dtypes, init
-from nnparams.autodiff import operation, raw
-from nnparams.autodiff.arrays import cast, widen, zeros
+from nnparams import arguments, devices, init
+from nnparams.autodiff import Scattered, masked, operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init.layer_defaults import embedding_axes
@@ -15,23 +13,18 @@ from nnparams.nn.layer import Layer
 from nnparams.random import RngLike
 
 
-def _sum_by_row(g: Array, indices: Array, rows: int) -> Array:
-    xp, width = devices.array_module(g), g.shape[-1]
-    total = zeros((rows * width,), dtypes.working(g.dtype), g)
-    # NumPy's `add.at` has a fast loop for one axis only.
-    xp.add.at(total, (indices[..., None] * width + xp.arange(width)).ravel(), widen(g).ravel())
-    return cast(total, g.dtype).reshape(rows, width)
+def _table_rule(g: Any, z: Any, table: Any, indices: Array, padding: int | None) -> Scattered:
+    if padding is not None:
+        g = masked(g, (indices != padding)[..., None])
+    return Scattered(g, (indices,), table.shape)
 
 
-def _table_rule(g: Any, z: Any, table: Any, indices: Array, padding: int | None) -> Any:
-    return _scatter(g if padding is None else g * (indices != padding)[..., None], indices, len(table))
-
-
-_look_up: Callable[..., Any] = operation(
-    "embedding", lambda table, indices, _: table.take(indices, axis=0), _table_rule, reads_values=False
-)
-_scatter = operation(
-    "scatter", _sum_by_row, lambda g, z, x, indices, _: _look_up(g, indices, None), reads_values=False
+_look_up = operation(
+    "embedding",
+    lambda table, indices, _: table.take(indices, axis=0),
+    _table_rule,
+    reads="indices",
+    private="indices",
 )
 
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes
-from nnparams.autodiff import Variable, is_tracked, raw
+from nnparams.autodiff import as_value, is_tracked, raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
-from nnparams.autodiff.traced import adopt
 from nnparams.devices import Array
 
 
@@ -28,13 +27,6 @@ class InputError(ValueError):
 
 class OutOfRangeError(InputError, IndexError):
     """A label or an index picks nothing."""
-
-
-def as_value(x: Any) -> Any:
-    """A plain array or a tracked value, from those or from a list or a number."""
-    if type(x) is Variable or type(x) is np.ndarray:
-        return x
-    return adopt(x) if is_tracked(x) else Variable(x).data
 
 
 def like(x: Any, other: Any) -> Any:
@@ -63,11 +55,6 @@ def in_working_precision(function: Callable[..., Any]) -> Callable[..., Any]:
             return cast(function(cast(x, dtypes.working(dtype)), *wide, **kwargs), dtype)
 
     return call
-
-
-def is_first_order(g: Any, result: Any) -> bool:
-    """Whether a rule's work goes unrecorded, so that it may use saved arrays and write in place."""
-    return not (is_tracked(g) or is_tracked(result))
 
 
 def checked_indices(name: str, given: Any, count: int, device: str, ignored: int | None = None) -> Array:

@@ -31,7 +31,14 @@ def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
 
 
 _linear = in_working_precision(
-    operation("linear", _forward, _input_rule, lambda g, z, x, *_: g.T @ x, lambda g, *_: g.sum(axis=0))
+    operation(
+        "linear",
+        _forward,
+        _input_rule,
+        lambda g, z, x, *_: g.T @ x,
+        lambda g, *_: g.sum(axis=0),
+        reads=("weight", "x", ""),
+    )
 )
 
 

@@ -8,9 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from nnparams import arguments, devices
 from nnparams.autodiff import operation, raw
+from nnparams.autodiff.arrays import spread
 from nnparams.devices import Array
 from nnparams.nn.activations import sigmoid
-from nnparams.nn.inputs import as_value, checked_indices, in_working_precision, is_first_order, like
+from nnparams.nn.inputs import as_value, checked_indices, in_working_precision, like
 from nnparams.nn.probabilities import log_softmax, shifted, softmax
 
 _REDUCTIONS = ("mean", "sum", "none")
@@ -18,8 +19,8 @@ _REDUCTIONS = ("mean", "sum", "none")
 _total = operation(
     "sum",
     lambda losses, divisor: losses.sum() / divisor,
-    lambda g, z, losses, divisor: np.ones_like(raw(losses)) * (g / divisor),
-    reads_values=False,
+    lambda g, z, losses, divisor: spread(g / divisor, losses.shape),
+    reads="",
 )
 
 
@@ -68,12 +69,14 @@ _binary = operation(
     _binary_forward,
     lambda g, z, p, target: g * (p - target) / np.maximum(p * (1 - p), 1e-12),
     lambda g, z, p, target: g * (_floored_log(1 - p) - _floored_log(p)),
+    reads=("p target", "p"),
 )
 _binary_with_logits = operation(
     "binary_cross_entropy_with_logits",
     lambda x, target: np.maximum(x, 0) - x * target + np.log1p(np.exp(-abs(x))),
     lambda g, z, x, target: g * (sigmoid(x) - target),
     lambda g, z, x, target: -g * x,
+    reads=("x target", "x"),
 )
 
 
@@ -104,28 +107,35 @@ def binary_cross_entropy_with_logits(logits: Any, /, target: Any, *, reduction: 
     return _reduced(_binary_with_logits(logits, _binary_target(target, logits)), reduction, logits.size)
 
 
-def _surprise_rule(g: Any, z: Any, logits: Any, picked: Any, exponentials: Array, totals: Array) -> Any:
-    if is_first_order(g, z):
-        gradient = exponentials * (g / totals)[:, None]
-        gradient[picked] -= g
-        return gradient
+def _surprises_forward(logits: Array, labels: Array) -> tuple[Any, ...]:
+    """`−log softmax(logits)[label]` for each row, and what the backward pass reuses."""
+    picked = devices.array_module(labels).arange(len(labels)), labels
+    lowered = shifted(logits, 1)
+    chosen = lowered[picked]
+    exponentials = np.exp(lowered, out=lowered)
+    totals = exponentials.sum(axis=1)
+    return np.log(totals) - chosen, picked, exponentials, totals
+
+
+def _surprises_rule(
+    g: Any, z: Any, logits: Any, labels: Array, picked: Any, exponentials: Array, _: Any
+) -> Any:
     one_hot = np.zeros_like(exponentials)
     one_hot[picked] = 1
     return (softmax(logits) - one_hot) * g[:, None]
 
 
-_surprise = operation(
-    "cross_entropy", lambda logits, picked, *_: -log_softmax(logits)[picked], _surprise_rule
+def _surprises_fused(
+    wanted: Any, g: Array, z: Any, logits: Any, labels: Array, picked: Any, exponentials: Array, totals: Array
+) -> tuple[Array]:
+    gradient = exponentials * (g / totals)[:, None]
+    gradient[picked] -= g
+    return (gradient,)
+
+
+_surprises = operation(
+    "cross_entropy", _surprises_forward, _surprises_rule, reads="logits", saves=True, fused=_surprises_fused
 )
-
-
-def _surprises(logits: Any, labels: Array) -> Any:
-    """`−log softmax(logits)[label]` for each row. The backward pass reuses the exponentials."""
-    picked = devices.array_module(labels).arange(len(labels)), labels
-    lowered = shifted(raw(logits), 1)
-    exponentials = np.exp(lowered)
-    totals = exponentials.sum(axis=1)
-    return _surprise(logits, picked, exponentials, totals, result=np.log(totals) - lowered[picked])
 
 
 @in_working_precision

@@ -3,7 +3,7 @@
 from typing import Any
 
 from nnparams import arguments, devices, init
-from nnparams.autodiff import raw
+from nnparams.autodiff import masked, raw
 from nnparams.nn.inputs import as_value, in_working_precision
 from nnparams.nn.module import Module
 from nnparams.random import Generator, RngLike
@@ -14,10 +14,7 @@ _UNIFORM = init.Uniform()
 @in_working_precision
 def _drop(x: Any, p: float, rng: RngLike) -> Any:
     draws = _UNIFORM.generate(x.shape, device=devices.device_of(raw(x)), rng=rng)
-    mask = (draws >= p).astype(x.dtype)
-    if p < 1:
-        mask *= 1 / (1 - p)
-    return x * mask
+    return masked(x, draws >= p) * (1 / (1 - p) if p < 1 else 1)
 
 
 def dropout(x: Any, /, p: float = 0.5, training: bool = True, *, rng: RngLike = None) -> Any:

@@ -46,4 +46,6 @@ def _forward(x: Array) -> Array:
     return np.copysign(0.5 - tail, x) + 0.5
 
 
-normal_cdf = operation("normal_cdf", _forward, lambda g, z, x: _bell(x) * (1 / math.sqrt(math.tau)) * g)
+normal_cdf = operation(
+    "normal_cdf", _forward, lambda g, z, x: _bell(x) * (1 / math.sqrt(math.tau)) * g, reads="x"
+)

@@ -1,18 +1,19 @@
 """Layers that bring their input to mean 0 and variance 1, and then scale and shift it."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nnparams import arguments, devices, dtypes, init
 from nnparams.arguments import ShapeLike
-from nnparams.autodiff import operation, raw
+from nnparams.autodiff import is_tracked, operation
 from nnparams.autodiff.arrays import widen
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init.registry import InitializerLike
-from nnparams.nn.inputs import InputError, as_value, in_working_precision, is_first_order, like
+from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.random import RngLike
 
@@ -23,9 +24,28 @@ def _mean(x: Any, axes: Axes) -> Any:
     return x.sum(axis=axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
 
 
-def _standardize_rule(g: Any, z: Any, x: Any, scale: Any, axes: Axes, eps: float) -> Any:
-    if not is_first_order(g, z):
-        scale = 1 / np.sqrt(_mean(np.square(x - _mean(x, axes)), axes) + eps)
+def _centre(x: Any, axes: Axes) -> tuple[Any, Any, Any]:
+    """`x − mean`, the mean and the variance."""
+    mean = _mean(x, axes)
+    centred = x - mean
+    return centred, mean, _mean(np.square(centred), axes)
+
+
+def _standardize_forward(
+    x: Array, axes: Axes, eps: float, observe: Callable[[Array, Array], None] | None
+) -> tuple[Array, Array]:
+    """`(x − mean) / √(variance + eps)` over `axes`. `observe` is shown the mean and the variance."""
+    centred, mean, variance = _centre(x, axes)
+    if observe is not None:
+        observe(mean, variance)
+    scale = 1 / np.sqrt(variance + eps)
+    centred *= scale
+    return centred, scale
+
+
+def _standardize_rule(g: Any, z: Any, x: Any, axes: Axes, eps: float, _: Any, scale: Any) -> Any:
+    if is_tracked(z):
+        scale = 1 / np.sqrt(_centre(x, axes)[2] + eps)
     gradient = z * -_mean(g * z, axes)
     gradient += g
     gradient -= _mean(g, axes)
@@ -33,19 +53,7 @@ def _standardize_rule(g: Any, z: Any, x: Any, scale: Any, axes: Axes, eps: float
     return gradient
 
 
-_standardized = operation(
-    "standardize", lambda x, scale, axes, eps: (x - _mean(x, axes)) * scale, _standardize_rule
-)
-
-
-def _standardize(x: Any, axes: Axes, eps: float) -> tuple[Any, Array, Array]:
-    """`(x − mean) / √(variance + eps)` over `axes`, and the plain mean and variance."""
-    mean = _mean(raw(x), axes)
-    centred = raw(x) - mean
-    variance = _mean(np.square(centred), axes)
-    scale = 1 / np.sqrt(variance + eps)
-    centred *= scale
-    return _standardized(x, scale, axes, eps, result=centred), mean, variance
+_standardize = operation("standardize", _standardize_forward, _standardize_rule, reads="z x", saves=True)
 
 
 def _affine_forward(x: Array, weight: Array, bias: Array | None) -> Array:
@@ -61,12 +69,14 @@ _affine = operation(
     lambda g, z, x, weight, _: g * weight,
     lambda g, z, x, *_: g * x,
     lambda g, *_: g,
+    reads=("weight", "x", ""),
+    private="x",
 )
 
 
 @in_working_precision
 def _layer_norm(x: Any, weight: Any, bias: Any, axes: Axes, eps: float) -> Any:
-    standard = _standardize(x, axes, eps)[0]
+    standard = _standardize(x, axes, eps, None)
     return standard if weight is None else _affine(standard, weight, bias)
 
 
@@ -117,8 +127,11 @@ def _batch_norm(x: Any, layer: "BatchNorm") -> Any:
                 f"the input has shape {x.shape}, but training needs two or more values for each channel; "
                 "use a larger batch, or call .eval()"
             )
-        standard, mean, variance = _standardize(x, (0, *range(2, x.ndim)), layer.eps)
-        layer._track(mean.ravel(), variance.ravel() * (count / (count - 1)))
+
+        def track(mean: Array, variance: Array) -> None:
+            layer._track(mean.ravel(), variance.ravel() * (count / (count - 1)))
+
+        standard = _standardize(x, (0, *range(2, x.ndim)), layer.eps, track)
     else:
         scale = 1 / np.sqrt(layer.running_var.data.reshape(per_channel) + layer.eps)
         standard = (x - layer.running_mean.data.reshape(per_channel)) * scale

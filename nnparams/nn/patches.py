@@ -86,10 +86,10 @@ def _fold_forward(patches: Array, shape: Shape, window: Window) -> Array:
 
 
 _unfold: Callable[..., Any] = operation(
-    "unfold", _unfold_forward, lambda g, z, x, window, _: _fold(g, x.shape, window), reads_values=False
+    "unfold", _unfold_forward, lambda g, z, x, window, _: _fold(g, x.shape, window), reads=""
 )
 _fold: Callable[..., Any] = operation(
-    "fold", _fold_forward, lambda g, z, x, _, window: _unfold(g, window, 0), reads_values=False
+    "fold", _fold_forward, lambda g, z, x, _, window: _unfold(g, window, 0), reads=""
 )
 
 

@@ -31,9 +31,12 @@ def _log_softmax_forward(x: Array, axis: Any) -> Array:
     return out
 
 
-_softmax = operation("softmax", _softmax_forward, _softmax_rule)
+_softmax = operation("softmax", _softmax_forward, _softmax_rule, reads="z")
 _log_softmax = operation(
-    "log_softmax", _log_softmax_forward, lambda g, z, x, axis: g - np.exp(z) * g.sum(axis=axis, keepdims=True)
+    "log_softmax",
+    _log_softmax_forward,
+    lambda g, z, x, axis: g - np.exp(z) * g.sum(axis=axis, keepdims=True),
+    reads="z",
 )
 
 

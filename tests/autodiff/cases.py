@@ -132,6 +132,8 @@ CASES = [
     ("np.pad(x, 1)", M),
     ("np.pad(x, ((0, 1), (2, 0)), constant_values=3)", M),
     *[(f"np.pad(x, (1, 3), '{mode}')", M) for mode in ("edge", "reflect", "symmetric", "wrap")],
+    ("numpy.around(x, 0) + np.unstack(x, axis=1)[1][:, None]", M),
+    ("np.full_like(x, 2) * x", M),
     ("x.astype('float64').astype(x.dtype)", M),
 ]
 

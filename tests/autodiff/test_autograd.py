@@ -12,6 +12,7 @@ from autograd.test_util import check_grads
 
 from nnparams import dtypes
 from nnparams.autodiff import NotDifferentiableError, Variable, input, no_grad, operation, parameter
+from tests.support import run_python
 
 
 @pytest.fixture
@@ -56,18 +57,35 @@ def test_other_variables_are_constants_to_grad(w, wrap, multiply):
     assert gradient.tolist() == [2, 8, 18]
 
 
-def test_autograds_own_rule_cannot_use_an_overwritten_parameter(w):
-    vjp, _ = autograd.make_vjp(lambda x: x @ w)(np.ones(3))
+@pytest.mark.parametrize("requires_grad", [True, False])
+@pytest.mark.parametrize("product", [lambda x, w: x @ w, lambda x, w: anp.where(w, x, 0).sum()])
+def test_autograds_own_rule_cannot_use_an_overwritten_variable(w, product, requires_grad):
+    w.requires_grad = requires_grad
+    vjp, _ = autograd.make_vjp(product)(np.ones(3), w)
+    assert vjp(1.0).sum() in (6, 3)
     w -= 1
     with pytest.raises(RuntimeError, match="overwritten"):
         vjp(1.0)
 
 
-def test_check_grads_passes_on_one_variable_with_a_frozen_one_and_on_a_device(w, fake_cupy):
+@pytest.mark.parametrize("split", [anp.split, np.split, lambda v, _: np.unstack(v)])
+def test_several_results_may_be_the_output(w, split):
+    assert autograd.elementwise_grad(lambda v: split(v, 3))(w).tolist() == [1, 1, 1]
+    assert autograd.elementwise_grad(lambda v: split(v, 3)[1:])(w).tolist() == [0, 1, 1]
+    assert autograd.grad(lambda v: (np.stack(split(v, 3)) ** 2).sum())(w).tolist() == [2, 4, 6]
+    slope = autograd.elementwise_grad(lambda v: split(v**3, 3))
+    assert autograd.elementwise_grad(slope)(w).tolist() == [6, 12, 18]
+
+
+def test_check_grads_passes_on_one_variable_and_with_a_frozen_one(w):
     np.random.seed(0)
     check_grads(lambda x: np.tanh(x) * x[0], modes=["rev"], order=2)(w)
     check_grads(lambda p: np.sin(p[0] * p[1]), modes=["rev"], order=2)([w, input(np.ones(3))])
-    check_grads(lambda x: np.tanh(x)[[0, 0]] @ x[1:], modes=["rev"], order=2)(parameter(w.to("cuda")))
+
+
+def test_check_grads_passes_on_a_gpu(w, cuda):
+    np.random.seed(0)
+    check_grads(lambda x: np.tanh(x)[[0, 0]] @ x[1:], modes=["rev"], order=2)(parameter(w.to(cuda)))
 
 
 def test_the_other_operators_work(w):
@@ -152,6 +170,34 @@ def test_a_primitive_cannot_lose_a_gradient(w):
             differentiate(lambda x: scaled_square(x, x).sum())
         with pytest.raises(ValueError, match=r"no_rule gave a gradient of shape \(2,\)"):
             differentiate(lambda x: misshapen(x).sum())
+
+
+def test_a_primitives_rule_is_never_skipped(w):
+    rounded, first_rounded = primitive(lambda x: np.round(x)), primitive(lambda items: np.round(items[0]))
+    for function in rounded, first_rounded:
+        defvjp(function, lambda ans, x: lambda g: g)
+    for call in lambda x: rounded(x=x), lambda x: first_rounded([x]):
+        for differentiate in call, autograd.elementwise_grad(call):
+            with pytest.raises(NotDifferentiableError, match="keyword, a list"):
+                differentiate(w)
+        assert call(w.detach()).tolist() == [1, 2, 3]
+
+
+def test_only_a_users_rule_makes_operations_look_for_primitives():
+    program = """
+        from nnparams.autodiff.autograd_internals import OWN_RULE_COUNT, PRIMITIVE_RULES
+        print(len(PRIMITIVE_RULES) - OWN_RULE_COUNT)
+    """
+    assert run_python(program) == "0"
+
+
+def test_a_primitives_plain_arguments_may_change_after_use(w):
+    scale = np.ones(3)
+    loss = (cube(w, scale) + cube(w, scale=scale)).sum()
+    vjp, _ = autograd.make_vjp(lambda x: (cube(x, scale) + cube(x, scale=scale)).sum())(w)
+    scale[:] = 9
+    loss.backward()
+    assert w.grad.tolist() == vjp(1.0).tolist() == [6, 24, 54]
 
 
 def test_a_fused_operation_serves_plain_arrays_too(w):

@@ -1,13 +1,17 @@
 """Every rule against finite differences, in both engines, at both orders, on every dtype and device."""
 
+import itertools
+
 import autograd
 import autograd.numpy as anp
+import ml_dtypes
 import numpy as np
 import pytest
 from autograd.test_util import check_grads
 
-from nnparams import devices, dtypes
+from nnparams import devices, dtypes, nn
 from nnparams.autodiff import Variable, input, operation, parameter
+from nnparams.autodiff.dispatch import IMPLEMENTATIONS
 from tests.autodiff.cases import CASES, arrays_for, function_of
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: " ".join(map(str, case)))
@@ -102,35 +106,21 @@ def test_the_dtype_is_kept(case, dtype, tolerance):
         assert_all_close(gradients, expected, tolerance)
 
 
-def assert_device_matches_cpu(case, device):
-    arrays, loss = arrays_for(case), loss_of(function_of(case))
-    on_cpu, on_device = parameters(arrays), parameters(arrays, device=device)
-    for differentiate in (eager_gradients, eager_hessian_times_ones, lambda f, x: autograd.grad(f)(x)):
-        gradients = differentiate(loss, on_device)
-        assert {devices.device_of(g) for g in gradients} == {device}
-        assert_all_close(gradients, differentiate(loss, on_cpu), 1e-10)
+def test_every_function_that_differentiates_has_a_case(monkeypatch):
+    unused = set(IMPLEMENTATIONS)
+
+    def noting(function, implementation):
+        return lambda *args, **kwargs: unused.discard(function) or implementation(*args, **kwargs)
+
+    for function, implementation in IMPLEMENTATIONS.items():
+        monkeypatch.setitem(IMPLEMENTATIONS, function, noting(function, implementation))
+    for case in CASES:
+        function_of(case)(parameters(arrays_for(case)))
+    assert not {function for function in unused if is_numpys(function)}
 
 
-@each_case
-def test_gradients_stay_on_the_stand_in(case, fake_cupy):
-    assert_device_matches_cpu(case, "cuda:0")
-
-
-@each_case
-@pytest.mark.gpu
-def test_a_gpu_gives_the_gradients_of_the_cpu(case):
-    assert_device_matches_cpu(case, "cuda:0")
-
-
-def test_a_gpu_need_not_be_the_current_one(fake_cupy):
-    expression = "np.where(x > 0.5, np.tanh(x @ y.T @ x), y[[0, 0]]).max(0) * np.pad(x, 1).mean()"
-    case = (expression, (2, 3), (2, 3))
-    variables = parameters(arrays_for(case), device="cuda:1")
-    loss = loss_of(function_of(case))
-    expected = eager_gradients(loss, parameters(arrays_for(case)))
-    for gradients in eager_gradients(loss, variables), autograd.grad(loss)(variables):
-        assert {g.device.id for g in gradients} == {1}
-        assert_all_close(gradients, expected, 1e-12)
+def is_numpys(function):
+    return isinstance(function, np.ufunc) or function.__module__.startswith("numpy")
 
 
 def test_the_checks_can_fail():
@@ -162,6 +152,9 @@ def test_the_checks_can_fail():
         (lambda x: x * [x[1], 2.0], [3, 4], [4, 5]),
         (lambda x: anp.array([[x[0], 1.0], [x[1], x[0]]]), [3, 4], [2, 1]),
         (lambda x: x[:0].prod() * x, [3, 4], [1, 1]),
+        (lambda x: np.logaddexp(x[0], x[1]), [-1e9, -1e9], [0.5, 0.5]),
+        (lambda x: np.logaddexp2(x[0], x[1]), [1e9, 1e9], [0.5, 0.5]),
+        (lambda x: np.logaddexp(x, -np.inf), [-np.inf, 0], [0.5, 1]),
     ],
 )
 def test_ties_zeros_and_bounds(function, values, expected):
@@ -198,3 +191,70 @@ def test_half_precision_reductions_accumulate_in_float32(dtype):
     assert ones.sum(0).tolist() == anp.sum(ones, 0).tolist() == ones.cumsum(0)[-1].tolist() == [4096, 4096]
     assert (ones * 100).mean().item() == 100
     assert ones.var(0).tolist() == [0, 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("root", [np.sqrt, np.cbrt, lambda x: x**0.5])
+@pytest.mark.parametrize(
+    "mask",
+    [
+        nn.relu,
+        nn.LeakyReLU(0),
+        nn.ThresholdReLU(0),
+        lambda x: nn.dropout(x, 1),
+        lambda x: nn.MaxPool2d((1, 2))(np.concatenate([x, np.zeros(1)])[None, None]),
+        lambda x: np.maximum(x, 0),
+        lambda x: np.fmax(0, x),
+        lambda x: -np.minimum(-x, 0),
+        lambda x: np.clip(x, 0, 1),
+        lambda x: np.clip(0, x, None),
+        lambda x: np.clip(0, None, -x),
+        lambda x: np.where(x > 0, x, 0),
+        lambda x: x * (x > 0),
+        lambda x: np.append(x, 0).max(),
+        lambda x: abs(x + 1),
+        lambda x: np.hypot(x + 1, 0),
+        lambda x: np.linalg.norm(x + 1),
+        lambda x: np.triu(x[None], 1),
+    ],
+)
+def test_a_mask_stops_an_infinite_gradient(mask, root):
+    x = parameter([-1.0])
+    root(mask(x)).sum().backward()
+    assert x.grad.tolist() == autograd.grad(lambda x: root(mask(x)).sum())(x).tolist() == [0]
+
+
+def test_a_padding_row_stops_an_infinite_gradient():
+    table = nn.Embedding(2, 1, padding_idx=0, weight_init=4)
+    np.sqrt(table([0, 1])).sum().backward()
+    assert table.weight.grad.tolist() == [[0], [0.25]]
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[1, 2], [2, 4]],
+        [[0]],
+        np.zeros((2, 2)),
+        np.arange(1, 10).reshape(3, 3),
+        np.ones((3, 3)),
+        np.outer([1, 2, 3, 4], [1, 0, 1, 2]) + np.diag([0, 0, 1, 0]),
+        [[[1, 2], [2, 4]], [[1, 2], [3, 4]]],
+    ],
+)
+def test_a_singular_matrix_has_a_determinant_with_derivatives(matrix):
+    def by_permutations(a):
+        rows = np.arange(a.shape[-1])
+        orders = map(list, itertools.permutations(rows))
+        return sum(np.linalg.det(np.eye(len(rows))[p]) * a[..., rows, p].prod(-1) for p in orders)
+
+    variables = parameters([np.array(matrix)])
+    ours, expected = (loss_of(lambda v, f=f: f(v[0])) for f in (np.linalg.det, by_permutations))
+    for differentiate in eager_gradients, eager_hessian_times_ones:
+        assert_all_close(differentiate(ours, variables), differentiate(expected, variables), 1e-11)
+
+
+def test_nan_to_num_replaces_bfloat16():
+    x = parameter(np.array([np.nan, np.inf, -np.inf], dtypes.resolve("bfloat16")))
+    largest = float(ml_dtypes.finfo(x.dtype).max)
+    assert np.nan_to_num(x, nan=7).tolist() == [7, largest, -largest]

@@ -1,5 +1,6 @@
 import copy
 import gc
+import math
 import pickle
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def test_it_reads_as_an_array(w):
     assert (w > 1).tolist() == [False, True, True]
     assert w.argmax() == 2
     assert 2 in w
-    assert w.numpy() is w.data
+    assert w.numpy().tolist() == [1, 2, 3] and not np.shares_memory(w.numpy(), w.data)
     assert np.asarray(w.detach()) is w.data
     assert not hasattr(w, "__cuda_array_interface__")
 
@@ -77,11 +78,12 @@ def test_each_gradient_has_its_variables_dtype(w):
     assert (w.grad.dtype, wide.grad.dtype) == (np.float32, np.float64)
 
 
-def test_moving_between_devices_is_differentiable(w, fake_cupy):
-    moved = w.to("cuda:1")
-    assert (moved.device, moved.xp, type(moved.numpy())) == ("cuda:1", fake_cupy, np.ndarray)
+def test_moving_between_devices_is_differentiable(w, two_gpus):
+    first, second = two_gpus
+    moved = w.to(second)
+    assert (moved.device, moved.xp.__name__, type(moved.numpy())) == (second, "cupy", np.ndarray)
     assert w.to("cpu") is w
-    ((moved * moved).to("cuda:0").sum() + moved.to("cpu").sum().to("cuda:0")).backward()
+    ((moved * moved).to(first).sum() + moved.to("cpu").sum().to(first)).backward()
     assert type(w.grad) is np.ndarray
     assert w.grad.tolist() == [3, 5, 7]
 
@@ -124,23 +126,12 @@ def test_the_hand_written_update_is_in_place(dtype):
     assert (w.tolist(), w.dtype) == ([1.25, 0.25], dtype)
 
 
-def test_any_other_augmented_assignment_makes_a_new_value(w):
-    total = start = input(np.zeros(3, np.float32))
-    total += w
-    total *= 2
-    total.sum().backward()
-    assert (start.tolist(), w.grad.tolist()) == ([0, 0, 0], [2, 2, 2])
-    with no_grad():
-        hidden = skip = w * 1
-        hidden += 1
-    assert skip.tolist() == [1, 2, 3]
-
-
 @pytest.mark.parametrize(
     "write",
     [
         lambda v: v.overwrite(),
         lambda v: v.__isub__(1),
+        lambda v: exec("v.data -= 1", {"v": v}),
         lambda v: v.__setitem__(0, 1),
         lambda v: v.detach().overwrite(),
         lambda v: input(v.data[::2]).overwrite(),
@@ -286,11 +277,17 @@ def test_threads_can_share_a_parameter(w):
     assert w.grad.tolist() == [800, 800, 800]
 
 
-def test_a_conversion_that_drops_a_gradient_is_not_silent():
-    w, plain = parameter(np.array([1.25, 2.0])), np.zeros(2)
-    with pytest.warns(UserWarning, match=r"use \.item"):
+def test_a_conversion_that_would_drop_a_gradient_raises(w):
+    plain = np.zeros(2)
+    for convert in float, math.exp:
+        with pytest.raises(NotDifferentiableError, match=r"use \.item"):
+            convert(w[0])
+    with pytest.raises(ValueError) as refusal:  # NumPy's own error, with ours as its cause
         plain[0] = w[0]
-    assert plain[0] == 1.25 and round(w[0], 1) == 1.2
+    assert "use .item" in str(refusal.value.__cause__) and not plain.any()
+    with no_grad():
+        assert float(w[1]) == 2
+    assert round(w[0] / 4, 1) == 0.2
 
 
 def test_pytorchs_keywords_are_named():

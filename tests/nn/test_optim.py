@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from nnparams import devices, nn, ones, optim, parameter, zeros
+from nnparams import devices, input, nn, ones, optim, parameter, zeros
 from tests.nn.cases import close, sample
 from tests.support import assert_same_bits
 
@@ -190,7 +190,7 @@ def test_two_parameters_on_one_memory_both_take_their_step():
 def test_clipping_stops_a_backward_pass_that_needs_the_old_gradient():
     w = ones(2)
     (9 * w).sum().backward()
-    penalty = (w * w.grad).sum()
+    penalty = (w * input(w.grad)).sum()
     optim.clip_grad_norm([w], 1)
     with pytest.raises(RuntimeError, match="overwritten"):
         penalty.backward()

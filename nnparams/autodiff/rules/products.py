@@ -3,7 +3,7 @@
 import collections
 import math
 import string
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,7 +11,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from nnparams import dtypes
 from nnparams.autodiff.arrays import cast, widen
 from nnparams.autodiff.dispatch import decline, implements, raw
-from nnparams.autodiff.operation import operands, operation, rules_by_position
+from nnparams.autodiff.operands import operands
+from nnparams.autodiff.operation import operation
 
 # From this many elements in an operand, planning an einsum as matrix products repays its own time.
 _WORTH_PLANNING = 4096
@@ -60,7 +61,7 @@ def _right_rule(g: Any, z: Any, x: Any, y: Any) -> Any:
     return _product(g.T, x).T if _is_transposed(y) else _product(x.T, g)
 
 
-matmul = implements(np.matmul)(operation("matmul", _product, _left_rule, _right_rule))
+matmul = implements(np.matmul)(operation("matmul", _product, _left_rule, _right_rule, reads=("y", "x")))
 
 
 @implements(np.tensordot)
@@ -117,23 +118,40 @@ def einsum(*arguments: Any, optimize: Any = False) -> Any:
         terms[position], arrays[position] = _take_diagonals(term, arrays[position])
     optimize = optimize or (len(arrays) > 1 and max(array.size for array in arrays) >= _WORTH_PLANNING)
 
-    def forward(*values: Any) -> Any:
-        result = np.einsum(f"{','.join(terms)}->{output}", *map(widen, values), optimize=optimize)
-        return cast(result, values[0].dtype) if len({value.dtype for value in values}) == 1 else result
+    return _einsum(_Contraction(terms, output, optimize), *arrays)
 
-    def rule(position: int, g: Any, z: Any, *values: Any) -> Any:
-        term, shape = terms[position], values[position].shape
-        other_terms = [output, *terms[:position], *terms[position + 1 :]]
-        others = [g, *values[:position], *values[position + 1 :]]
+
+class _Contraction(NamedTuple):
+    terms: list[str]
+    output: str
+    optimize: Any
+
+    def run(self, *arrays: Any) -> Any:
+        result = np.einsum(
+            f"{','.join(self.terms)}->{self.output}", *map(widen, arrays), optimize=self.optimize
+        )
+        return cast(result, arrays[0].dtype) if len({array.dtype for array in arrays}) == 1 else result
+
+    def gradient(self, place: int, g: Any, arrays: tuple[Any, ...]) -> Any:
+        term, shape = self.terms[place], arrays[place].shape
+        other_terms = [self.output, *self.terms[:place], *self.terms[place + 1 :]]
+        others = [g, *arrays[:place], *arrays[place + 1 :]]
         shared = "".join(letter for letter in term if letter in "".join(other_terms))
-        gradient = einsum(f"{','.join(other_terms)}->{shared}", *others, optimize=optimize)
+        gradient = einsum(f"{','.join(other_terms)}->{shared}", *others, optimize=self.optimize)
         if gradient.shape == shape:
             return gradient
         # Along an axis that no other operand spans, every element has the same gradient.
         gradient = gradient.reshape([gradient.shape[shared.index(c)] if c in shared else 1 for c in term])
         return np.broadcast_to(gradient, np.broadcast_shapes(gradient.shape, shape))
 
-    return operation("einsum", forward, *rules_by_position(rule, len(arrays)))(*arrays)
+
+def _einsum_rule(wanted: list[bool], g: Any, z: Any, contraction: _Contraction, *arrays: Any) -> list[Any]:
+    return [
+        is_wanted and contraction.gradient(place, g, arrays) for place, is_wanted in enumerate(wanted, -1)
+    ]
+
+
+_einsum = operation("einsum", _Contraction.run, fused=_einsum_rule, reads="arrays")
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -7,16 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from nnparams import dtypes
-from nnparams.autodiff.arrays import cast, widen
+from nnparams.autodiff.arrays import cast, spread, widen
 from nnparams.autodiff.dispatch import UnsupportedArgument, decline, implements
+from nnparams.autodiff.indices import along
 from nnparams.autodiff.operation import operation
-from nnparams.autodiff.rules.indexing import along, flat_or_axis
+from nnparams.autodiff.rules.indexing import flat_or_axis
+from nnparams.autodiff.rules.masks import masked
 from nnparams.devices import Array
 
 Axes = tuple[int, ...] | None
-
-# Below this many elements, filling an array takes less time than `numpy.broadcast_to` takes to view one.
-_SMALL = 4096
 
 
 def _axes(a: Any, axis: Any) -> Axes:
@@ -36,12 +35,7 @@ def _with_kept_axes(reduced: Any, x: Any, axes: Axes) -> Any:
 
 
 def _spread(g: Any, z: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
-    g = _with_kept_axes(g, x, axes)
-    if x.size < _SMALL and isinstance(g, np.ndarray | np.generic):
-        spread = np.empty(x.shape, g.dtype)
-        spread[...] = g
-        return spread
-    return np.broadcast_to(g, x.shape)
+    return spread(_with_kept_axes(g, x, axes), x.shape)
 
 
 def _sum_forward(x: Array, axes: Axes, keepdims: bool) -> Array:
@@ -65,7 +59,7 @@ def _extreme_rule(g: Any, z: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
     """Ties share the gradient evenly. A NaN is the extreme of any slice that has one."""
     chosen = (x == _with_kept_axes(z, x, axes)) | (x != x)
     ties = chosen.sum(axis=axes, dtype=dtypes.working(g.dtype), keepdims=True)
-    return cast(_with_kept_axes(g, x, axes) / ties, g.dtype) * chosen
+    return masked(cast(_with_kept_axes(g, x, axes) / ties, g.dtype), chosen)
 
 
 def _cumsum_rule(g: Any, z: Any, x: Any, axis: int) -> Any:
@@ -77,12 +71,18 @@ def _cumsum_forward(x: Array, axis: int) -> Array:
     return cast(widen(x).cumsum(axis), x.dtype) if dtypes.is_half(x.dtype) else x.cumsum(axis)
 
 
-_sum = operation("sum", _sum_forward, _spread, reads_values=False)
-_mean = operation("mean", _mean_forward, _mean_rule, reads_values=False)
-_max = operation("max", lambda x, axes, keepdims: x.max(axis=axes, keepdims=keepdims), _extreme_rule)
-_min = operation("min", lambda x, axes, keepdims: x.min(axis=axes, keepdims=keepdims), _extreme_rule)
-_cumsum = operation("cumsum", _cumsum_forward, _cumsum_rule, reads_values=False)
-root_of_squares = operation("sqrt", np.sqrt, lambda g, z, x: g * (z != 0) / (2 * z + (z == 0)))
+_sum = operation("sum", _sum_forward, _spread, reads="")
+_mean = operation("mean", _mean_forward, _mean_rule, reads="")
+_max = operation(
+    "max", lambda x, axes, keepdims: x.max(axis=axes, keepdims=keepdims), _extreme_rule, reads="z x"
+)
+_min = operation(
+    "min", lambda x, axes, keepdims: x.min(axis=axes, keepdims=keepdims), _extreme_rule, reads="z x"
+)
+_cumsum = operation("cumsum", _cumsum_forward, _cumsum_rule, reads="")
+root_of_squares = operation(
+    "sqrt", np.sqrt, lambda g, z, x: masked(g, z != 0) / (2 * z + (z == 0)), reads="z"
+)
 """A square root whose gradient at 0 is 0 and not ∞, as suits a norm or a standard deviation."""
 
 

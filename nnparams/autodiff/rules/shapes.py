@@ -7,8 +7,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnparams import devices
-from nnparams.autodiff.dispatch import UnsupportedArgument, implements, raw
-from nnparams.autodiff.operation import operands, operation
+from nnparams.autodiff.arrays import checked_array
+from nnparams.autodiff.dispatch import UnsupportedArgument, implements, is_tracked
+from nnparams.autodiff.methods import ArrayMethods
+from nnparams.autodiff.operands import operands
+from nnparams.autodiff.operation import operation
 
 
 def _inverse(axes: tuple[int, ...]) -> list[int]:
@@ -21,21 +24,32 @@ def _outline(a: Any) -> np.ndarray:
 
 
 _reshape = operation(
-    "reshape", lambda x, shape: x.reshape(shape), lambda g, z, x, _: g.reshape(x.shape), reads_values=False
+    "reshape", lambda x, shape: x.reshape(shape), lambda g, z, x, _: g.reshape(x.shape), reads=""
 )
-_reverse_axes = operation("transpose", lambda x: x.T, lambda g, z, x: g.T, reads_values=False)
+_reverse_axes = operation("transpose", lambda x: x.T, lambda g, z, x: g.T, reads="")
 _permute = operation(
     "transpose",
     lambda x, axes: x.transpose(axes),
     lambda g, z, x, axes: g.transpose(_inverse(axes)),
-    reads_values=False,
+    reads="",
 )
-_broadcast_to = operation("broadcast_to", np.broadcast_to, lambda g, *_: g, reads_values=False)
-_copy = operation("copy", lambda x, order: x.copy(order), lambda g, *_: g, reads_values=False)
+_broadcast_to = operation("broadcast_to", np.broadcast_to, lambda g, *_: g, reads="")
+_copy = operation("copy", lambda x, order: x.copy(order), lambda g, *_: g, reads="")
+_same = operation("identity", lambda x: x, lambda g, *_: g, reads="")
 _to_device: Callable[..., Any] = operation(
-    "to", devices.to_device, lambda g, z, x, _: _to_device(g, devices.device_of(raw(x))), reads_values=False
+    "to",
+    lambda x, source, target: devices.to_device(x, target),
+    lambda g, z, x, source, target: _to_device(g, target, source),
+    reads="",
 )
-implements(devices.to_device)(_to_device)
+implements(devices.to_device)(lambda x, device: _to_device(x, x.device, device))
+
+
+def as_value(x: Any) -> Any:
+    """A plain array, or a tracked value with a Variable's methods, from those or a list or a number."""
+    if type(x) is np.ndarray or isinstance(x, ArrayMethods):
+        return x
+    return _same(x) if is_tracked(x) else checked_array(x)
 
 
 @implements(np.reshape)
