@@ -3,14 +3,17 @@
 python dev.py example    train an MLP on scikit-learn's digits
 python dev.py test       run the tests
 python dev.py emulate    run the GPU tests on the real CuPy, with no GPU (needs Linux and g++)
+python dev.py floors     run the core tests on the oldest releases that setup.cfg allows
 python dev.py lint       run ruff and mypy
 python dev.py bench      time everything beside its peers
 
 Further arguments go to pytest.
 """
 
+import configparser
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -20,6 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 BASE = ROOT / ".venv"
 EVERYTHING = ["--build-constraint", "build-constraints.txt", "-r", "requirements-dev.txt"]
+NOT_CORE = ["compat", "interop/test_torch*", "test_docs.py", "test_examples.py", "test_package.py"]
 
 
 def folder_of(environment, kind):
@@ -41,7 +45,8 @@ def install(environment, requirements):
         venv.create(environment, with_pip=True, symlinks=os.name != "nt")
         if environment != BASE:
             inherited = f"{ROOT}\n{folder_of(BASE, 'purelib')}\n"
-            (folder_of(environment, "purelib") / "base.pth").write_text(inherited)
+            # Python reads such files by name, so what a task adds by its own comes first.
+            (folder_of(environment, "purelib") / "zz-base.pth").write_text(inherited)
         run(environment, "-m", "pip", "install", "--quiet", "pip>=25.3")  # for --build-constraint
         run(environment, "-m", "pip", "install", "--quiet", *requirements)
         done.touch()
@@ -71,6 +76,17 @@ def emulate(*arguments):
     run(environment, "-m", "pytest", "-m", "gpu", "--numprocesses=auto", "--dist=worksteal", *arguments)
 
 
+def floors(*arguments):
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    extras = setup["options.extras_require"]
+    ranges = " ".join([setup["options"]["install_requires"], extras["jax"], extras["dask"]])
+    oldest = [re.sub(r">=([\d.]+).*", r"==\1", requirement) for requirement in ranges.split()]
+    # The tests' clients of JAX and Dask are named so that pip finds releases of them that fit.
+    environment = beside_base("floors", ["--no-warn-conflicts", *oldest, "flax", "distributed"])
+    run(environment, "-m", "pytest", *(f"--ignore-glob=tests/{name}" for name in NOT_CORE), *arguments)
+
+
 def lint(*arguments):
     for tool in ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]:
         run(base(), "-m", *tool, *arguments)
@@ -81,7 +97,7 @@ def bench(*arguments):
 
 
 def main(name="", *arguments):
-    tasks = {task.__name__: task for task in (example, test, emulate, lint, bench)}
+    tasks = {task.__name__: task for task in (example, test, emulate, floors, lint, bench)}
     if name not in tasks:
         sys.exit(__doc__)
     tasks[name](*arguments)
