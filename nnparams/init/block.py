@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnparams import devices, dtypes, threads
+from nnparams import devices, dtypes
 from nnparams.arguments import Shape, Window
 from nnparams.devices import Array
 from nnparams.dtypes import DType
+from nnparams.jit import fills
 from nnparams.random import launch
 from nnparams.random.grid import Grid
 from nnparams.random.laws import Law
 
-_PATTERN_BYTES = 1 << 14
-_FEWEST_BYTES_FOR_COPIES, _FEWEST_BYTES_FOR_THREADS = 1 << 18, 1 << 24
 _HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else math.inf
 
 
@@ -103,29 +102,7 @@ class Block(NamedTuple):
 
     def repeater(self, value: np.ndarray) -> launch.Writer:
         """A writer of one value, given as a 0-d array of the block's dtype."""
-        scalar, size = value[()], math.prod(self.shape) * self.dtype.itemsize
-
-        def write(out: Array, digest: bytes) -> None:
-            out.fill(scalar)
-
-        if self.device != devices.CPU or size < _FEWEST_BYTES_FOR_COPIES:
-            return devices.bind(self.device, write)
-        pattern = np.full(_PATTERN_BYTES // self.dtype.itemsize, value)
-
-        def repeat_pattern(part: np.ndarray) -> None:  # memcpy writes faster than NumPy's own fill
-            whole_copies = len(part) - len(part) % len(pattern)
-            part[:whole_copies].reshape(-1, len(pattern))[...] = pattern
-            part[whole_copies:] = value
-
-        def write_large(out: Array, digest: bytes) -> None:
-            if not out.flags.forc:
-                out[...] = value
-            elif size < _FEWEST_BYTES_FOR_THREADS:
-                repeat_pattern(out.ravel("K"))
-            else:
-                threads.for_each(repeat_pattern, np.array_split(out.ravel("K"), threads.count()))
-
-        return write_large
+        return fills.filler(value, math.prod(self.shape), self.device)
 
 
 def write_nothing(out: Array, digest: bytes) -> None:

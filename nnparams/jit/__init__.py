@@ -25,13 +25,13 @@ from nnparams.jit.maths import (
     tanh,
 )
 from nnparams.jit.parallelism import Reduction, lanes, parallel
-from nnparams.jit.rows import Index, row_max, row_mean, row_min, row_size, row_sum
+from nnparams.jit.rows import indices, row_max, row_mean, row_min, row_size, row_sum
 from nnparams.jit.values import FLOAT32, FLOAT64, INT32, INT64, Value, where
 from nnparams.jit.views import View
 
 __all__ = [
-    "FLOAT32", "FLOAT64", "INT32", "INT64", "Cell", "Index", "Reduction", "Value", "View", "as_long_as",
-    "at_least", "at_most", "copysign", "elementwise", "exp", "expm1", "flushed", "fma", "kernel", "lanes",
+    "FLOAT32", "FLOAT64", "INT32", "INT64", "Cell", "Reduction", "Value", "View", "as_long_as", "at_least",
+    "at_most", "copysign", "elementwise", "exp", "expm1", "flushed", "fma", "indices", "kernel", "lanes",
     "log", "log1p", "loop", "maximum", "minimum", "normal_cdf", "normal_pdf", "parallel", "rarely", "row_max",
     "row_mean", "row_min", "row_size", "row_sum", "rowwise", "sigmoid", "sqrt", "tanh", "when", "where",
 ]  # fmt: skip

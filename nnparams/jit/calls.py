@@ -1,6 +1,5 @@
 """From a call to a launch. What depends only on the arguments' layouts is worked out once, as a plan."""
 
-import dataclasses
 import functools
 import struct
 from collections.abc import Callable, Hashable, Sequence
@@ -19,12 +18,14 @@ from nnparams.jit.views import POSITIONS, Positions, View
 Plan = Callable[..., Any]
 """Takes the arguments, and then the arrays of `out`."""
 
+Tracer = Any
+"""Called with what the kernel sees of each parameter. Equal ones share a kernel."""
+
 _MOST_PLANS = 1024  # for each kernel
 _BYTES_PER_TASK, _FEWEST_TASKS = 1 << 17, 4  # less takes no longer than sharing it out
 
 
-@dataclasses.dataclass(frozen=True)
-class Constant:
+class Constant(NamedTuple):
     """A parameter that is fixed when the kernel is compiled."""
 
     value: Hashable
@@ -108,18 +109,15 @@ def _check_writable(array: Array) -> None:
 
 def planned(function: Callable[..., Any], make_plan: Callable[..., Plan]) -> Callable[..., Any]:
     """A function that finds its plan, or gets it from `make_plan(arguments, out, **options)`, and runs it."""
-    plans: dict[Hashable, Plan] = {}
-    referents: list[Any] = []  # what the keys hold the addresses of
+    plans: dict[Hashable, tuple[Plan, list[Any]]] = {}  # each keeps alive what its key holds the addresses of
     signature: Callable[..., Any] = lambda *_: None  # noqa: E731  (the first call loads the real one)
 
-    def remember(key: Hashable, given: tuple[Any, ...], count: int, options: dict[str, Any]) -> Plan:
+    def remember(key: Hashable, given: tuple[Any, ...], count: int, options: dict[str, Any]) -> Any:
         plan = make_plan(given[:count], given[count:], **options)
         if len(plans) >= _MOST_PLANS:
             plans.clear()
-            referents.clear()
-        referents.append([getattr(x, "dtype", x) for x in given])
-        plans[key] = plan
-        return plan
+        plans[key] = found = plan, [getattr(x, "dtype", x) for x in given]
+        return found
 
     def call_slowly(given: tuple[Any, ...], count: int, options: dict[str, Any]) -> Any:
         nonlocal signature
@@ -142,20 +140,18 @@ def planned(function: Callable[..., Any], make_plan: Callable[..., Plan]) -> Cal
             signature = signatures.reader()
             layouts = signature(*given)
         key = layouts, count, *options.items()
-        return (plans.get(key) or remember(key, given, count, options))(*given)
+        return (plans.get(key) or remember(key, given, count, options))[0](*given)
 
     @functools.wraps(function)
     def call(*arguments: Any, out: Any = (), **options: Any) -> Any:
         given = arguments + out if type(out) is tuple else (*arguments, out)
-        plan = plans.get((signature(*given), len(arguments), *options.items()))
-        return plan(*given) if plan else call_slowly(given, len(arguments), options)
+        found = plans.get((signature(*given), len(arguments), *options.items()))
+        return found[0](*given) if found else call_slowly(given, len(arguments), options)
 
     return call
 
 
-def _body(
-    trace: Callable[..., None], parameters: tuple[Parameter, ...], layout: Pointer, *arguments: Value
-) -> None:
+def _body(trace: Tracer, parameters: tuple[Parameter, ...], layout: Pointer, *arguments: Value) -> None:
     seen: list[Any] = []
     given, words = iter(arguments), map(layout.__getitem__, range(_layout_words(parameters)))
     for parameter in parameters:
@@ -186,26 +182,26 @@ def _kind(parameter: Parameter) -> str:
     return entries.ARRAY if isinstance(parameter, Layout) and parameter.in_memory else entries.UNUSED
 
 
-def program(name: str, trace: Callable[..., None], parameters: tuple[Parameter, ...]) -> entries.Program:
+def program(name: str, trace: Tracer, parameters: tuple[Parameter, ...]) -> entries.Program:
     body = functools.partial(_body, trace, parameters)
     return entries.Program(name, body, [*map(_kind, parameters)], 8 * _layout_words(parameters))
 
 
 @functools.cache
-def _kernel(name: str, trace: Callable[..., None], parameters: tuple[Parameter, ...], device: str) -> Any:
+def _kernel(name: str, trace: Tracer, parameters: tuple[Parameter, ...], device: str) -> Any:
     return loading.load(program(name, trace, parameters), device)
 
 
 def launcher(
     name: str,
-    trace: Callable[..., None],
+    trace: Tracer,
     parameters: Sequence[Parameter],
     words: Sequence[int],
     device: str,
     size: int,
     teams: tuple[int, int],
 ) -> Plan:
-    """Runs `trace`, which is hashed to find its kernel. `words` are each array's shape and then its strides.
+    """Runs the kernel of `trace`. `words` are each array's shape and then its strides.
 
     `size` is the bytes that it moves, and `teams` how many teams can share the work, of how many threads.
     """

@@ -1,9 +1,8 @@
 """The driver for kernels that write their own loops, such as gathers and scatters over windows."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnparams import devices
 from nnparams.jit import calls
@@ -12,8 +11,7 @@ from nnparams.jit.calls import Layout, Plan
 _TEAM = 64
 
 
-@dataclasses.dataclass(frozen=True)
-class _Bound:
+class _Bound(NamedTuple):
     function: Callable[..., None]
     options: tuple[tuple[str, Any], ...]
 

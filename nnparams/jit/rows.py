@@ -4,7 +4,7 @@ A formula is traced once for each pass. A reduction whose turn has come is added
 gives its result, and a later one gives a placeholder, on which only dead code depends.
 """
 
-import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -26,14 +26,14 @@ _TERMS = 128  # a lane adds this many in its own type, and then passes their sum
 _ALONG_ROW = 1  # the bit of `Value.needs`; each reduction has one of those above it
 
 
-@dataclasses.dataclass(frozen=True)
 class Index(Constant):
-    """An argument that gives each element its index along an axis, or with `None` its row-major position.
+    value: int | None
 
-    Make one once, and keep it: a plan is found by its identity.
-    """
 
-    value: int | None = None
+@functools.cache  # a plan is found by the argument's identity
+def indices(axis: int | None = None) -> Constant:
+    """An argument that gives each element its index along `axis`, or else its row-major position."""
+    return Index(axis)
 
 
 class _Row(NamedTuple):
@@ -79,8 +79,7 @@ class Outline(NamedTuple):
     is_tuple: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Formula:
+class Formula(NamedTuple):
     function: Callable[..., Any]
     options: tuple[tuple[str, Any], ...]
     along_row: tuple[bool, ...]  # whether each argument changes along a row
@@ -125,8 +124,7 @@ def _placeholder(parameter: Parameter, along_row: bool) -> Any:
     return Value("poison", FLOAT64 if parameter == FLOAT else INT64, weak=True)
 
 
-@dataclasses.dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     """The kernel of a formula. Its arrays share a shape: `kept` axes, and then those of a row.
 
     Lanes lie along the last axis of the row or, `across` rows, along the last of the kept axes.

@@ -196,11 +196,7 @@ def lanes_of(operand: Operand) -> int:
 def type_of(operand: Operand) -> Type:
     if isinstance(operand, Value):
         return operand.type
-    return {"b": BOOL, "i": INT64, "u": INT64, "f": FLOAT64}[np.dtype(type(operand)).kind]
-
-
-def _is_weak(operand: Operand) -> bool:
-    return not isinstance(operand, Value) or operand.weak
+    return BOOL if isinstance(operand, bool) else INT64 if isinstance(operand, int | np.integer) else FLOAT64
 
 
 def coerce(operand: Operand, type: Type, lanes: int = 1) -> Value:
@@ -213,17 +209,19 @@ def coerce(operand: Operand, type: Type, lanes: int = 1) -> Value:
     return shuffle(emit(type, 2, f"insertelement {type.of(2)} poison, {value}, i32 0", value), [0] * lanes)
 
 
+def _claim(operand: Operand) -> tuple[int, bool, int, str]:
+    kind, bits, _ = type_of(operand)
+    return _RANKS[kind], isinstance(operand, Value) and not operand.weak, bits, kind
+
+
 def unify(*operands: Operand) -> list[Value]:
     """The operands in one type: of the highest kind among them, and the widest that is not weak."""
-
-    def claim(operand: Operand) -> tuple[Any, ...]:
-        own = type_of(operand)
-        return _RANKS[own.kind], not _is_weak(operand), own.bits, own.kind
-
-    leader = max(operands, key=claim)
-    common, lanes, weak = type_of(leader), max(map(lanes_of, operands)), _is_weak(leader)
+    leader = max(operands, key=_claim)
+    common, lanes = type_of(leader), max(map(lanes_of, operands))
     values = [coerce(operand, common, lanes) for operand in operands]
-    return [Value(x.text, common, lanes, True, x.needs) for x in values] if weak else values
+    if isinstance(leader, Value) and not leader.weak:
+        return values
+    return [Value(x.text, common, lanes, True, x.needs) for x in values]
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Value:

@@ -3,7 +3,7 @@
 from nnparams import jit
 from nnparams.random.kernels.philox import word_at
 
-POSITION, COLUMN = jit.Index(), jit.Index(-1)
+POSITION, COLUMN = jit.indices(), jit.indices(-1)
 
 
 @jit.elementwise
