@@ -1,28 +1,30 @@
 """Checkpoints: safetensors files, in the format that `docs/checkpoints.md` specifies."""
 
-import copy
 import json
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes
-from nnparams.arguments import integer
+from nnparams import devices, dtypes, tensorfiles
+from nnparams.arguments import flag, integer
 from nnparams.autodiff import Variable
+from nnparams.devices import Array
+from nnparams.nn.generators import check_position, move_to, position_of
 from nnparams.nn.module import Module, check_model, named_generators, named_state
 from nnparams.nn.state import Unmatched
 from nnparams.optim import Optimizer
-from nnparams.optim.packs import MASTER, State
-from nnparams.random import Generator, global_generator
+from nnparams.optim.packs import State
+from nnparams.random import global_generator
+from nnparams.tensorfiles import Spec, StoredTensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _RECORD = "nnparams"
 _OPTIMIZER = "optimizer/"
-
-Tensors = dict[str, np.ndarray]
+_WEIGHTS_ALONE = "leave out optimizer= to load the weights alone"
 
 
 def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | None = None) -> None:
@@ -31,54 +33,73 @@ def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
     The file is replaced in one step, so a save that is cut short leaves the old one whole.
     """
     target = _checked(path, model, optimizer)
+    if target.name.lower().endswith(tensorfiles.INDEX_SUFFIX):
+        raise ValueError(f"path={str(path)!r} is the name of an index; save writes one .safetensors file")
     tensors = {name: variable.data for name, variable in named_state(model)}
+    if taken := [name for name in tensors if name.startswith(_OPTIMIZER)]:
+        raise ValueError(f"names that start with {_OPTIMIZER!r} are the optimizer's; rename {taken[0]}")
     record: dict[str, Any] = {"version": FORMAT_VERSION}
     if optimizer is not None:
-        steps = {}
-        for name, parameter in _trained(model, optimizer).items():
-            state = optimizer.state.get(parameter, State(0, {}))
-            steps[name] = state.steps
-            # A setting such as `momentum` may have called for a new moment since the last step.
-            unstarted = np.broadcast_to(np.zeros((), dtypes.working(parameter.dtype)), parameter.shape)
-            arrays = dict.fromkeys(optimizer.moments() if state.steps else (), unstarted) | state.arrays
-            for moment in arrays.keys() & {*optimizer.moments(), MASTER}:
-                tensors[f"{_OPTIMIZER}{name}/{moment}"] = arrays[moment]
+        optimizer.settle()
+        names = _names(model, optimizer)
+        tensors.update(_moments(optimizer, names))
         record["optimizer"] = {
             "kind": type(optimizer).__name__,
-            "settings": optimizer.settings(),
-            "steps": steps,
+            "settings": optimizer.defaults,
+            "groups": [
+                {**group, "params": [names[parameter] for parameter in group["params"]]}
+                for group in optimizer.param_groups
+            ],
+            "steps": {names[p]: optimizer.state.get(p, State(0, {})).steps for p in optimizer.parameters},
         }
-        record["generators"] = {name: generator.state for name, generator in _generators(model).items()}
-    # safetensors writes an array's memory as it lies, whatever its strides.
-    packed = {name: np.asarray(devices.to_device(array, "cpu"), order="C") for name, array in tensors.items()}
-    _write(target, packed, record)
+        record["generators"] = {name: position_of(each) for name, each in _generators(model).items()}
+    specs = {name: Spec(array.shape, array.dtype.name) for name, array in tensors.items()}
+    with tensorfiles.replacing(target) as file:
+        tensorfiles.write_tensors(
+            file, specs, lambda name: devices.to_device(tensors[name], "cpu"), {_RECORD: json.dumps(record)}
+        )
+
+
+def _moments(optimizer: Optimizer, names: dict[Variable, str]) -> Iterator[tuple[str, Array]]:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter)
+            if state is None or not (state.steps or state.arrays):
+                continue
+            state.check_fits(parameter)
+            # A setting such as `momentum` may have called for a new moment since the last step.
+            unstarted = np.broadcast_to(np.zeros((), dtypes.working(parameter.dtype)), parameter.shape)
+            for moment, array in (dict.fromkeys(optimizer.moments(group), unstarted) | state.arrays).items():
+                yield f"{_OPTIMIZER}{names[parameter]}/{moment}", array
 
 
 def load(
     path: str | os.PathLike[str], model: Module, optimizer: Optimizer | None = None, *, strict: bool = True
 ) -> Unmatched:
-    """Read a safetensors file, ours or PyTorch's, into `model`; or raise, and change nothing.
+    """Read a safetensors file, or an index of them, into `model`; or raise, and change nothing.
 
     With `optimizer`, its state and settings and the generators' positions are restored too, so that
     the run goes on bit for bit. `strict=False` skips and returns missing and unexpected names.
     """
-    source = _checked(path, model, optimizer)
-    tensors, record = _read(source, with_optimizer=optimizer is not None)
-    moments = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_OPTIMIZER)}
+    source, strict = _checked(path, model, optimizer), flag("strict", strict)
     try:
-        if optimizer is None:
-            return model.load_state_dict(tensors, strict)
-        settings, state = _optimizer_state(record, moments, model, optimizer)
-        positions = _positions(record, model)
-        unmatched = model.load_state_dict(tensors, strict)
+        with tensorfiles.reading(source) as tensors:
+            record = _record(tensors)
+            weights = tensors.only(lambda name: not name.startswith(_OPTIMIZER))
+            if optimizer is None:
+                return model.load_state_dict(weights, strict)
+            try:
+                resume = _prepare_optimizer(record, tensors, _names(model, optimizer), optimizer)
+                positions, strays = _positions(record["generators"], model, strict)
+            except (AttributeError, KeyError, TypeError) as error:
+                raise ValueError(f"its metadata is damaged ({error!r})") from error
+            missing, unexpected = model.load_state_dict(weights, strict)
+            resume()
     except ValueError as error:
-        raise ValueError(f"cannot load {source}: {error}") from None
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(f"cannot load {source}: its contents are damaged ({error!r})") from error
-    optimizer.restore(settings, state)
+        raise ValueError(f"cannot load {source}: {error}") from error.__cause__
     for generator, position in positions:
-        generator.state = position
-    return unmatched
+        move_to(generator, position)
+    return Unmatched(missing + strays.missing, unexpected + strays.unexpected)
 
 
 def _checked(path: Any, model: Any, optimizer: Any) -> Path:
@@ -87,54 +108,22 @@ def _checked(path: Any, model: Any, optimizer: Any) -> Path:
     check_model(model)
     if optimizer is not None and not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer={optimizer!r:.60} is not one from nnparams.optim; pass one, or None")
-    resolved = Path(path).expanduser().resolve()
-    if resolved.is_dir():
-        raise IsADirectoryError(f"path={str(path)!r} is a folder; name a file, such as model.safetensors")
-    if not resolved.parent.is_dir():
-        raise FileNotFoundError(f"path={str(path)!r} is in a folder that does not exist: {resolved.parent}")
-    return resolved
+    return tensorfiles.checked_path(path)
 
 
-def _write(target: Path, tensors: Tensors, record: dict[str, Any]) -> None:
-    from safetensors.numpy import save_file
-
-    partial = target.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        partial.touch()
-        mode = (target if target.exists() else partial).stat().st_mode  # safetensors ignores the umask
-        save_file(tensors, partial, {_RECORD: json.dumps(record)})
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.chmod(mode)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _read(source: Path, with_optimizer: bool) -> tuple[Tensors, dict[str, Any]]:
-    import safetensors
-
-    try:
-        with safetensors.safe_open(source, "numpy", backend="pread") as file:
-            record = json.loads((file.metadata() or {}).get(_RECORD, "{}"))
-            version = record.get("version", FORMAT_VERSION)
-            if version != FORMAT_VERSION:
-                raise ValueError(
-                    f"{source} has format version {version!r}, but this release reads {FORMAT_VERSION}; "
-                    "upgrade nnparams"
-                )
-            names = [name for name in file.offset_keys() if with_optimizer or not name.startswith(_OPTIMIZER)]
-            if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
-                dtypes.resolve("bfloat16")  # teaches NumPy the type
-            return {name: file.get_tensor(name) for name in names}, record
-    except (safetensors.SafetensorError, json.JSONDecodeError, AttributeError, TypeError) as error:
+def _record(tensors: StoredTensors) -> dict[str, Any]:
+    record = tensorfiles.parsed("its metadata", tensors.metadata.get(_RECORD, "{}"))
+    if not isinstance(record, dict):
+        raise ValueError(f"its metadata is damaged ({record!r:.60})")
+    if record.get("version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{source} is truncated, damaged or not a safetensors file ({error}); "
-            "from PyTorch, write one with safetensors.torch.save_model"
-        ) from error
+            f"it has format version {record['version']!r}, but this release reads up to {FORMAT_VERSION}; "
+            "upgrade nnparams"
+        )
+    return record
 
 
-def _trained(model: Module, optimizer: Optimizer) -> dict[str, Variable]:
+def _names(model: Module, optimizer: Optimizer) -> dict[Variable, str]:
     names = {parameter: name for name, parameter in model.named_parameters()}
     for parameter in optimizer.parameters:
         if parameter not in names:
@@ -142,46 +131,90 @@ def _trained(model: Module, optimizer: Optimizer) -> dict[str, Variable]:
                 f"optimizer has a parameter of shape {parameter.shape} that is not the model's; "
                 "build it from this model's parameters()"
             )
-    return {names[parameter]: parameter for parameter in optimizer.parameters}
+    return names
 
 
-def _generators(model: Module) -> dict[str, Generator]:
-    return {"": global_generator, **dict(named_generators(model))}
+def _generators(model: Module) -> dict[str, Any]:
+    own = named_generators(model)
+    generators = {"": global_generator, **dict(own)}
+    if len(generators) <= len(own):
+        raise ValueError("two generators have one name, as under the keys 1 and '1'; change a key")
+    return generators
 
 
-def _positions(record: dict[str, Any], model: Module) -> list[tuple[Generator, dict[str, Any]]]:
-    saved = record["generators"]
-    for position in saved.values():
-        Generator().state = position  # raises before anything has changed
-    return [(generator, saved[name]) for name, generator in _generators(model).items() if name in saved]
+def _positions(saved: dict[str, Any], model: Module, strict: bool) -> tuple[list[tuple[Any, Any]], Unmatched]:
+    """Each generator with its checked position, and the names that only one side has."""
+    generators = _generators(model)
+    strays = Unmatched(sorted(generators.keys() - saved.keys()), sorted(saved.keys() - generators.keys()))
+    if strict and (different := strays.missing + strays.unexpected):
+        raise ValueError(
+            f"only one of it and your model has a generator at {', '.join(map(repr, different))}, "
+            "so the run would go on differently (strict=False skips them)"
+        )
+    shared = [name for name in generators if name in saved]
+    for name in shared:
+        check_position(name, generators[name], saved[name])
+    return [(generators[name], saved[name]) for name in shared], strays
 
 
-def _optimizer_state(
-    record: dict[str, Any], tensors: Tensors, model: Module, optimizer: Optimizer
-) -> tuple[dict[str, Any], dict[Variable, State]]:
+def _prepare_optimizer(
+    record: dict[str, Any], tensors: StoredTensors, names: dict[Variable, str], optimizer: Optimizer
+) -> Callable[[], None]:
+    """Check the optimizer's part of a file from the header alone. The result reads it in."""
     saved, kind = record.get("optimizer"), type(optimizer).__name__
     if saved is None or saved["kind"] != kind:
         held = "no optimizer" if saved is None else f"the state of {saved['kind']}, not of {kind}"
-        raise ValueError(f"it holds {held}; leave out optimizer= to load the weights alone")
-    trained = _trained(model, optimizer)
-    if different := sorted(trained.keys() ^ saved["steps"].keys()):
-        raise ValueError(f"only one of its optimizer and yours trains {', '.join(different)}")
-    twin = copy.copy(optimizer)
-    twin.restore(saved["settings"], {})
-    state, faults = {}, []
-    for name, parameter in trained.items():
-        if not (steps := integer(f"the step count of {name}", saved["steps"][name], 0)):
-            continue
-        state[parameter] = State(steps, {})
-        for moment in (*twin.moments(), MASTER):
-            key = f"{_OPTIMIZER}{name}/{moment}"
-            if key not in tensors:
-                faults += [] if moment == MASTER else [f"{key} is missing"]
-            elif tensors[key].shape != parameter.shape:
-                faults.append(f"{key} has shape {tensors[key].shape}, not {parameter.shape}")
-            else:
-                state[parameter].arrays[moment] = tensors.pop(key)
-    faults = faults or [f"{key} is unexpected" for key in tensors]
+        raise ValueError(f"it holds {held}; {_WEIGHTS_ALONE}")
+    settings = _group_settings(saved, record["version"], names, optimizer)
+    restore = optimizer.restorer(saved["settings"], settings)
+    keys: dict[str, dict[str, str]] = {}
+    for key in tensors.only(lambda name: name.startswith(_OPTIMIZER)):
+        name, _, moment = key.removeprefix(_OPTIMIZER).rpartition("/")
+        keys.setdefault(name, {})[moment] = key
+    states, faults = {}, []
+    for group, given in zip(optimizer.param_groups, settings, strict=True):
+        needed = optimizer.moments(saved["settings"] | given)
+        for parameter in group["params"]:
+            name = names[parameter]
+            steps, own = integer(f"the step count of {name}", saved["steps"][name], 0), keys.pop(name, {})
+            if steps or own:
+                states[parameter] = steps, own
+                faults += [f"{_OPTIMIZER}{name}/{m} is missing" for m in needed if m not in own]
+            for key in own.values():
+                if tensors.spec(key).shape != parameter.shape:
+                    faults.append(f"{key} has shape {tensors.spec(key).shape}, not {parameter.shape}")
+                elif not dtypes.is_float(tensors.dtype(key)):
+                    faults.append(f"{key} has dtype {tensors.dtype(key)}, not a floating-point one")
+    faults += [f"{key} is unexpected" for own in keys.values() for key in own.values()]
     if faults:
         raise ValueError("; ".join(faults))
-    return saved["settings"], state
+
+    def resume() -> None:
+        restore()
+        for parameter, (steps, own) in states.items():
+            arrays = {
+                moment: devices.to_device(tensors[key], parameter.device) for moment, key in own.items()
+            }
+            optimizer.state[parameter] = State(steps, arrays)
+
+    return resume
+
+
+def _group_settings(
+    saved: dict[str, Any], version: int, names: dict[Variable, str], optimizer: Optimizer
+) -> list[dict[str, Any]]:
+    """The saved settings of each group, once the groups are known to have the same parameters."""
+    if different := sorted({names[parameter] for parameter in optimizer.parameters} ^ saved["steps"].keys()):
+        raise ValueError(f"only one of its optimizer and yours trains {', '.join(different)}")
+    groups = [{"params": list(saved["steps"])}] if version == 1 else saved["groups"]
+    if len(groups) != len(optimizer.param_groups):
+        raise ValueError(
+            f"its optimizer has {len(groups)} group(s), and yours has {len(optimizer.param_groups)}; "
+            f"build yours with the same groups, or {_WEIGHTS_ALONE}"
+        )
+    for index, (theirs, ours) in enumerate(zip(groups, optimizer.param_groups, strict=True)):
+        if different := sorted({names[parameter] for parameter in ours["params"]} ^ set(theirs["params"])):
+            raise ValueError(
+                f"only one of its optimizer and yours has {', '.join(different)} in group {index}"
+            )
+    return [{key: value for key, value in group.items() if key != "params"} for group in groups]

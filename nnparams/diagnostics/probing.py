@@ -14,6 +14,7 @@ from nnparams.diagnostics.report import Reading, Report
 from nnparams.diagnostics.watching import watching
 from nnparams.nn.inputs import as_value
 from nnparams.nn.module import check_model
+from nnparams.nn.provenance import claim_inputs
 
 _SATURATED = 0.99
 
@@ -40,6 +41,7 @@ def probe(model: nn.Module, x: Any, *, loss: Callable[[Any], Variable] | None = 
             return output
         # An added leaf of zeros gets the output's gradient, even where no parameter needs it.
         leaf = Variable(zeros(data.shape, data.dtype, data), requires_grad=True)
+        claim_inputs([leaf])  # the model may keep what it computes from this
         taps.append((module, output + leaf, leaf))
         return taps[-1][1]
 

@@ -35,9 +35,16 @@ def like(x: Any, other: Any) -> Any:
     data, wanted = raw(x), raw(other)
     if type(data) is type(wanted) is np.ndarray:
         return cast(x, wanted.dtype)
-    device = devices.device_of(wanted)
     with on_device_of(wanted):
-        return cast(x.to(device) if is_tracked(x) else devices.to_device(x, device), wanted.dtype)
+        return cast(moved(x, devices.device_of(wanted)), wanted.dtype)
+
+
+def moved(x: Any, device: str) -> Any:
+    """`x` on `device`, in its own dtype."""
+    x = as_value(x)
+    if devices.device_of(raw(x)) == device:
+        return x
+    return x.to(device) if is_tracked(x) else devices.to_device(x, device)
 
 
 def in_working_precision(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -80,9 +80,9 @@ _binary_with_logits = operation(
 )
 
 
-def _check_probabilities(name: str, values: Any, fix: str) -> None:
+def _check_probabilities(name: str, values: Any, fix: str, slack: float = 0) -> None:
     values = raw(values)
-    outside = (values < 0) | (values > 1)
+    outside = (values < -slack) | (values > 1 + slack)
     if outside.any():
         raise ValueError(f"{name} holds {float(values[outside][0]):g}, which is not from 0 to 1; {fix}")
 
@@ -151,7 +151,14 @@ def cross_entropy(
     axis = 0 if logits.ndim == 1 else normalize_axis_index(axis, logits.ndim)
     classes, shape = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
     if target.shape == logits.shape:
+        if classes == 1:
+            raise ValueError(
+                f"logits of shape {logits.shape} have one class on axis={axis}, so the loss is always 0; "
+                "give a logit for each class, or use binary_cross_entropy_with_logits"
+            )
         target = like(target, logits)
+        # A mixture of probabilities may round to just over 1.
+        _check_probabilities("target", target, f"labels need the shape {shape}", slack=0.01)
         logs = log_softmax(logits, axis)
         logs = np.where((target == 0) & np.isinf(logs), 0, logs)  # a masked class must not give 0 × ∞
         return _reduced(-(logs * target).sum(axis=axis), reduction, math.prod(shape))
@@ -168,6 +175,8 @@ def cross_entropy(
     ignored = 0 if ignore_index is None else int(np.count_nonzero(labels == ignore_index))
     if ignored:
         counted = labels != ignore_index
+        if not np.isfinite(raw(logits).max(axis=1)).all():  # an ignored row must not give 0 × NaN
+            logits = np.where(counted[:, None], logits, 0)
         losses = np.where(counted, _surprises(logits, labels * counted), 0)
     else:
         losses = _surprises(logits, labels)

@@ -13,7 +13,7 @@ from nnparams.autodiff.arrays import widen
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init.registry import InitializerLike
-from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
+from nnparams.nn.inputs import InputError, as_value, in_working_precision, like, moved
 from nnparams.nn.layer import VECTOR, Layer
 from nnparams.random import RngLike
 
@@ -189,7 +189,7 @@ class BatchNorm(Layer):
         self.running_var += share * (variance - self.running_var.data)
 
     def forward(self, x: Any) -> Any:
-        x = as_value(x) if self.weight is None else like(x, self.weight)
+        x = moved(x, self.running_mean.device) if self.weight is None else like(x, self.weight)
         if x.shape[1:2] != (self.num_features,):
             raise InputError(
                 f"the input has shape {x.shape}, but the statistics have shape {self.running_mean.shape}; "

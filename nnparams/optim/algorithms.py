@@ -1,6 +1,7 @@
 """The update rules. They work in place, since each pass over the arrays is most of their cost."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from nnparams import arguments
 from nnparams.arguments import flag, fraction, non_negative
 from nnparams.autodiff.arrays import on_device_of
 from nnparams.devices import Array
-from nnparams.optim.base import Optimizer, Parameters
+from nnparams.optim.base import Optimizer
+from nnparams.optim.groups import Group, Groups, Parameters
 
 # With no gradient, as behind a dead unit, a moment decays into the subnormal numbers and stays there,
 # where a CPU is many times slower. So every few steps, those within a margin of them are moved away.
@@ -46,13 +48,11 @@ def _betas(name: str, value: Any) -> tuple[float, ...]:
 class SGD(Optimizer):
     """`v = momentum × v + g`, and `w −= lr × v`; with `nesterov`, `w −= lr × (g + momentum × v)`."""
 
-    momentum: float
-    nesterov: bool
     checks = Optimizer.checks | {"momentum": non_negative, "nesterov": flag}
 
     def __init__(
         self,
-        params: Parameters,
+        params: Parameters | Groups,
         lr: float = 1e-3,
         momentum: float = 0.0,
         *,
@@ -60,33 +60,33 @@ class SGD(Optimizer):
         nesterov: bool = False,
     ) -> None:
         super().__init__(params, lr=lr, momentum=momentum, weight_decay=weight_decay, nesterov=nesterov)
-        if self.nesterov and not self.momentum:
+
+    def _check_group(self, group: Group) -> None:
+        if group["nesterov"] and not group["momentum"]:
             raise ValueError("nesterov=True does nothing with momentum=0; pass a momentum such as 0.9")
 
-    def moments(self) -> tuple[str, ...]:
-        return ("velocity",) if self.momentum else ()
+    def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("velocity",) if group["momentum"] else ()
 
-    def update(self, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        direction = _with_penalty(gradient, weights, self.weight_decay)
+    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
+        direction = _with_penalty(gradient, weights, group["weight_decay"])
         for velocity in moments:
-            velocity *= self.momentum
+            velocity *= group["momentum"]
             velocity += direction
-            direction = direction + velocity * self.momentum if self.nesterov else velocity
-        weights -= direction * self.lr
+            direction = direction + velocity * group["momentum"] if group["nesterov"] else velocity
+        weights -= direction * group["lr"]
         _sweep(step, moments)
 
 
 class Adam(Optimizer):
     """Kingma and Ba 2015. `weight_decay` is added to the gradient; see `AdamW`."""
 
-    betas: tuple[float, float]
-    eps: float
     checks = Optimizer.checks | {"betas": _betas, "eps": non_negative}
     _weight_decay_is_decoupled = False
 
     def __init__(
         self,
-        params: Parameters,
+        params: Parameters | Groups,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -94,16 +94,16 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-    def moments(self) -> tuple[str, ...]:
+    def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
         # The paper's two averages, each divided by its 1 − β, which saves two passes.
         return "gradient_sum", "square_sum"
 
-    def update(self, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        (gradients, squares), (beta1, beta2) = moments, self.betas
+    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
+        (gradients, squares), (beta1, beta2) = moments, group["betas"]
         if not self._weight_decay_is_decoupled:
-            gradient = _with_penalty(gradient, weights, self.weight_decay)
-        elif self.weight_decay:
-            weights *= 1 - self.lr * self.weight_decay
+            gradient = _with_penalty(gradient, weights, group["weight_decay"])
+        elif group["weight_decay"]:
+            weights *= 1 - group["lr"] * group["weight_decay"]
         gradients *= beta1
         gradients += gradient
         work = np.square(gradient)
@@ -112,19 +112,23 @@ class Adam(Optimizer):
         # The factors that make unbiased averages of the sums are moved into the scalars.
         mean, root = (1 - beta1) / (1 - beta1**step), math.sqrt((1 - beta2) / (1 - beta2**step))
         np.sqrt(squares, out=work)
-        work += self.eps / root
+        work += group["eps"] / root
         np.divide(gradients, work, out=work)
-        work *= self.lr * mean / root
+        work *= group["lr"] * mean / root
         weights -= work
         _sweep(step, (gradients,), squares)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "betas":  # the averages that the sums stand for must not jump
-            for moment, old, new in zip(self.moments(), self.betas, _betas(name, value), strict=True):
-                for state in self.state.values():
-                    with on_device_of(state.arrays[moment]):
-                        state.arrays[moment] *= (1 - old) / (1 - new)
-        super().__setattr__(name, value)
+    def _convert_state(self, group: Group) -> None:
+        """The averages that the sums stand for must not jump with `betas`."""
+        before = group.former.get("betas", group["betas"])
+        for moment, old, new in zip(self.moments(group), before, group["betas"], strict=True):
+            for parameter in group["params"] if old != new else ():
+                if (
+                    parameter in self.state
+                    and (array := self.state[parameter].arrays.get(moment)) is not None
+                ):
+                    with on_device_of(array):
+                        array *= (1 - old) / (1 - new)
 
 
 class AdamW(Adam):
@@ -134,7 +138,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Parameters,
+        params: Parameters | Groups,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -146,14 +150,11 @@ class AdamW(Adam):
 class RMSProp(Optimizer):
     """`s = alpha × s + (1 − alpha) × g²`, and `w −= lr × g / (√s + eps)`, with optional momentum."""
 
-    alpha: float
-    eps: float
-    momentum: float
     checks = Optimizer.checks | {"alpha": fraction, "eps": non_negative, "momentum": non_negative}
 
     def __init__(
         self,
-        params: Parameters,
+        params: Parameters | Groups,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -162,22 +163,22 @@ class RMSProp(Optimizer):
     ) -> None:
         super().__init__(params, lr=lr, alpha=alpha, eps=eps, weight_decay=weight_decay, momentum=momentum)
 
-    def moments(self) -> tuple[str, ...]:
-        return ("square_average", "velocity") if self.momentum else ("square_average",)
+    def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("square_average", "velocity") if group["momentum"] else ("square_average",)
 
-    def update(self, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
+    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
         squares, velocities = moments[0], moments[1:]
-        gradient = _with_penalty(gradient, weights, self.weight_decay)
+        gradient = _with_penalty(gradient, weights, group["weight_decay"])
         work = np.square(gradient)
-        work *= 1 - self.alpha
-        squares *= self.alpha
+        work *= 1 - group["alpha"]
+        squares *= group["alpha"]
         squares += work
         np.sqrt(squares, out=work)
-        work += self.eps
+        work += group["eps"]
         direction = np.divide(gradient, work, out=work)
         for velocity in velocities:
-            velocity *= self.momentum
+            velocity *= group["momentum"]
             velocity += direction
             direction = velocity
-        weights -= np.multiply(direction, self.lr, out=work)
+        weights -= np.multiply(direction, group["lr"], out=work)
         _sweep(step, velocities, squares)

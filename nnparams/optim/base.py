@@ -1,6 +1,7 @@
 """What the optimizers share: their parameters, their checked settings, and the step."""
 
-from collections.abc import Callable, Iterable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,34 +9,9 @@ import numpy as np
 from nnparams import devices
 from nnparams.arguments import non_negative
 from nnparams.autodiff import Variable
-from nnparams.autodiff.variable import last_step
 from nnparams.devices import Array
+from nnparams.optim.groups import Group, Groups, Parameters, listed
 from nnparams.optim.packs import Pack, State, make_packs
-
-Parameters = Iterable[Variable] | Mapping[str, Variable] | Variable
-
-
-def distinct(params: Parameters) -> list[Variable]:
-    """Each of the leaf Variables in `params`, once."""
-    if isinstance(params, Variable):
-        params = [params]
-    if not isinstance(params, Iterable):
-        raise TypeError(
-            f"params is a {type(params).__name__}; pass model.parameters(), or a list of Variables"
-        )
-    given = list(params.values() if isinstance(params, Mapping) else params)
-    for item in given:
-        if not isinstance(item, Variable):
-            raise TypeError(
-                f"params holds a {type(item).__name__}; pass model.parameters(), or a list of Variables. "
-                "For groups with different settings, make one optimizer for each"
-            )
-        if last_step(item) is not None:
-            raise ValueError(
-                f"params holds a computed Variable of shape {item.shape}, which never gets a .grad; "
-                "wrap it with parameter()"
-            )
-    return list(dict.fromkeys(given))
 
 
 def _keep_the_heap_between_steps() -> None:
@@ -48,76 +24,175 @@ def _keep_the_heap_between_steps() -> None:
 
 
 class Optimizer:
-    """The base of the optimizers. Settings are attributes, so `optimizer.lr = ...` is a schedule.
+    """The base of the optimizers.
+
+    A setting on which the groups agree is an attribute, so `optimizer.lr = ...` is a schedule.
 
     Attributes:
-        parameters: the Variables that it updates.
-        state: what it remembers of each that it has updated.
+        defaults: the settings of a group that gives none of its own.
+        state: what it remembers of each Variable that it has updated.
     """
 
-    lr: float
-    weight_decay: float
-    _packs: list[Pack]
-    _layout: list[Any]  # what the packs were made for
     checks: ClassVar[dict[str, Callable[[str, Any], Any]]] = {
         "lr": non_negative,
         "weight_decay": non_negative,
     }
 
-    def __init__(self, params: Parameters, **given: Any) -> None:
-        self.parameters = distinct(params)
-        if not self.parameters:
+    def __init__(self, params: Parameters | Groups, **settings: Any) -> None:
+        self.defaults = self._checked(settings)
+        self.state: dict[Variable, State] = {}
+        self._group_of: dict[Variable, int] = {}
+        self._param_groups: tuple[Group, ...] = ()
+        self._packs: list[tuple[Group, Pack]] = []
+        self._layout: list[Any] = []  # what the packs were made for
+        items = listed(params)
+        for group in items if all(isinstance(item, Mapping) for item in items) else [{"params": items}]:
+            self.add_param_group(group)
+        if not self._group_of:
             raise ValueError("params is empty; pass model.parameters(), or a list of Variables")
-        self.restore(given, {})
         _keep_the_heap_between_steps()
 
-    def moments(self) -> tuple[str, ...]:
+    def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: check(name, settings[name]) for name, check in self.checks.items()}
+
+    @property
+    def param_groups(self) -> tuple[Group, ...]:
+        """Each group's `params` and settings. A schedule assigns into them."""
+        return self._param_groups
+
+    @property
+    def parameters(self) -> tuple[Variable, ...]:
+        """The Variables of all the groups."""
+        return tuple(self._group_of)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Update more Variables: those in the dict's `params`, with any settings that it gives."""
+        if not (isinstance(param_group, Mapping) and "params" in param_group):
+            raise TypeError(
+                f"the group {param_group!r:.60} has no 'params'; "
+                "write it like {'params': layer.parameters(), 'lr': 0.1}"
+            )
+        settings = {**self.defaults, **param_group}
+        group, index = Group(settings.pop("params"), self.checks, settings), len(self._param_groups)
+        self._check_group(group)
+        for parameter in group["params"]:
+            if parameter in self._group_of:
+                raise ValueError(
+                    f"a parameter of shape {parameter.shape} is in group {self._group_of[parameter]} and in "
+                    f"group {index}, as a tied one may be; leave it out of one"
+                )
+        self._group_of.update(dict.fromkeys(group["params"], index))
+        self._param_groups += (group,)
+
+    def _check_group(self, group: Group) -> None:
+        """An optimizer's chance to refuse settings that do not go together."""
+
+    def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
         """The names of the arrays that `update` keeps for each parameter. They start at zero."""
         raise NotImplementedError
 
-    def update(self, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
+    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
         """Take step number `step`, from 1, on flat arrays: in place, but for `gradient`."""
         raise NotImplementedError
 
+    def _convert_state(self, group: Group) -> None:
+        """An optimizer's chance to amend the moments that it made under the settings in `group.former`."""
+
+    def settle(self) -> None:
+        """Bring `state` into line with the settings that have been assigned since the last step."""
+        for group in self._param_groups:
+            if group.former:
+                self._convert_state(group)
+                group.former.clear()
+
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        active = [p for p in self.parameters if p.grad is not None and p.requires_grad]
-        layout: list[Any] = [self.moments()]
-        for parameter in active:
-            data = parameter.data
-            if parameter.grad.shape != data.shape:
-                raise ValueError(
-                    f"a parameter of shape {data.shape} has a .grad of shape {parameter.grad.shape}; "
-                    "give it one of its own shape"
-                )
-            layout.append((id(parameter), data.shape, data.dtype, data.device))
-        if layout != self._layout:
-            members = ((p, self.state.setdefault(p, State(0, {}))) for p in active)
-            self._packs, self._layout = make_packs(members, self.moments()), layout
-        for pack in self._packs:
+        layout: list[Any] = []
+        active = []
+        for group in self._param_groups:
+            active.append([p for p in group["params"] if p.grad is not None and p.requires_grad])
+            layout.append(self.moments(group))
+            for parameter in active[-1]:
+                data = parameter.data
+                if parameter.grad.shape != data.shape:
+                    raise ValueError(
+                        f"a parameter of shape {data.shape} has a .grad of shape {parameter.grad.shape}; "
+                        "give it one of its own shape"
+                    )
+                layout.append((id(parameter), data.shape, data.dtype, data.device))
+        self.settle()
+        if layout != self._layout or not all(pack.stands_for(self.state) for _, pack in self._packs):
+            self._repack(active)
+            self._layout = layout
+        for group, pack in self._packs:
             with devices.activate(pack.device):
-                pack.step(self.update)
+                pack.step(functools.partial(self.update, group))
+
+    def _repack(self, active: list[list[Variable]]) -> None:
+        for _, pack in self._packs:
+            pack.release()
+        self._packs, self._layout = [], []
+        for group, parameters in zip(self._param_groups, active, strict=True):
+            members = [(p, self.state.setdefault(p, State(0, {}))) for p in parameters]
+            for parameter, state in members:
+                state.check_fits(parameter)
+            self._packs += [(group, pack) for pack in make_packs(members, self.moments(group))]
 
     def zero_grad(self) -> None:
         """Set each parameter's `.grad` to `None`."""
-        for parameter in self.parameters:
+        for parameter in self._group_of:
             parameter.grad = None
 
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.checks}
+        """The settings on which all the groups agree."""
+        values = {name: {group[name] for group in self._param_groups} for name in self.checks}
+        return {name: distinct.pop() for name, distinct in values.items() if len(distinct) == 1}
 
-    def restore(self, given: Mapping[str, Any], state: dict[Variable, State]) -> None:
-        """Replace the settings and the state, or raise and change neither."""
-        vars(self).update({name: check(name, given[name]) for name, check in self.checks.items()})
-        self.state = state
-        self._packs, self._layout = [], []
+    def restorer(
+        self, defaults: Mapping[str, Any], settings: Sequence[Mapping[str, Any]]
+    ) -> Callable[[], None]:
+        """Check the defaults and each group's settings. The result puts them in force, with no state."""
+        defaults = self._checked(defaults)
+        checked = [Group((), self.checks, {**defaults, **given}).settings() for given in settings]
+
+        def restore() -> None:
+            self.defaults = dict(defaults)
+            for group, given in zip(self._param_groups, checked, strict=True):
+                group.update(given)
+                group.former.clear()
+            self.state.clear()
+            self._packs, self._layout = [], []
+
+        return restore
+
+    def _agreed(self, name: str) -> Any:
+        values = [group[name] for group in self._param_groups]
+        if len(set(values)) > 1:
+            raise ValueError(
+                f"the groups have different values of {name}, {values}, so there is no one optimizer.{name}; "
+                f"use group[{name!r}] for each group in optimizer.param_groups"
+            )
+        return values[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.checks:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}", name=name, obj=self)
+        return self._agreed(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, self.checks[name](name, value) if name in self.checks else value)
+        if name not in self.checks:
+            super().__setattr__(name, value)
+            return
+        self._agreed(name)
+        for group in self._param_groups:
+            group[name] = value
+        self.defaults[name] = self._agreed(name)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_packs": [], "_layout": []}  # a copy's states are no longer views of its packs
 
     def __repr__(self) -> str:
+        if len(self._param_groups) > 1:
+            return f"{type(self).__name__}({list(self._param_groups)})"
         shown = ", ".join(f"{name}={value!r}" for name, value in self.settings().items())
         return f"{type(self).__name__}({shown})"

@@ -5,7 +5,7 @@ import math
 from nnparams import arguments, dtypes, overwrites
 from nnparams.autodiff import raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
-from nnparams.optim.base import Parameters, distinct
+from nnparams.optim.groups import Parameters, distinct
 
 
 def clip_grad_norm(params: Parameters, max_norm: float) -> float:

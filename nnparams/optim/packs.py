@@ -5,7 +5,7 @@ Large ones are cut into chunks, so that an update's many passes stay in the CPU'
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,14 @@ class State:
     steps: int
     arrays: dict[str, Array]
 
+    def check_fits(self, parameter: Variable) -> None:
+        for name, array in self.arrays.items():
+            if array.shape != parameter.shape:
+                raise ValueError(
+                    f"a parameter of shape {parameter.shape} has a {name} of shape {array.shape} in the "
+                    "optimizer; after resizing its .data, start it afresh with del optimizer.state[parameter]"
+                )
+
 
 class Pack:
     """Parameters of one device, dtype and step count, whose states become views of flat arrays."""
@@ -44,13 +52,37 @@ class Pack:
         with devices.activate(self.device):
             moments = [self._flat_state(name, size) for name in names]
             self.master = self._flat_state(MASTER, size) if self.dtype != self.parameters[0].dtype else None
+        self.views = [
+            (state, name, state.arrays[name])
+            for state in self.states
+            for name in (names if self.master is None else (*names, MASTER))
+        ]
         length = _CHUNK_BYTES // self.dtype.itemsize if self.device == devices.CPU else max(size, 1)
         chunks = (slice(start, start + length) for start in range(0, size, length))
         self.chunks = [(chunk, [moment[chunk] for moment in moments]) for chunk in chunks]
 
+    def stands_for(self, states: Mapping[Variable, State]) -> bool:
+        """Whether nobody has removed or replaced any of what was packed."""
+        steps = self.states[0].steps
+        for parameter, state in zip(self.parameters, self.states, strict=True):
+            if state.steps != steps or states.get(parameter) is not state:
+                return False
+        return all(state.arrays.get(name) is view for state, name, view in self.views)
+
+    def release(self) -> None:
+        """Give each state memory of its own, or one that drops out would keep the whole pack alive."""
+        for state, name, view in self.views if len(self.states) > 1 else ():
+            if state.arrays.get(name) is view:
+                state.arrays[name] = devices.copy_of(view)
+
     def _flat_state(self, name: str, size: int) -> Array:
         first = self.states[0].arrays.get(name)
-        if len(self.states) == 1 and first is not None and first.dtype == self.dtype:
+        if (
+            len(self.states) == 1
+            and first is not None
+            and first.dtype == self.dtype
+            and first.flags.c_contiguous
+        ):
             self.states[0].arrays[name] = first = devices.to_device(first, self.device)
             return first.reshape(-1)
         flat = self.xp.zeros(size, self.dtype)

@@ -111,3 +111,18 @@ def test_a_failed_lsuv_changes_nothing():
     with pytest.raises(ValueError, match="layer '1'"):
         lsuv(model, X)
     assert_same_state(model.state_dict(), before)
+
+
+def test_a_probe_leaves_a_recurrent_state_and_a_numpy_generator():
+    class Cell(nn.Module):
+        def __init__(self):
+            self.layer, self.h, self.generator = nn.Linear(32, 32), 0, np.random.default_rng(0)
+
+        def forward(self, x):
+            self.h = self.last = self.layer(x) + self.h + self.generator.random()
+            return self.h
+
+    cell = Cell()
+    probe(cell, X)
+    assert cell.h == 0 and not hasattr(cell, "last")
+    assert cell.generator.random() == np.random.default_rng(0).random()

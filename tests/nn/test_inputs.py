@@ -30,6 +30,9 @@ def test_a_wrong_width_names_the_layer_and_both_shapes():
         (lambda: nn.cross_entropy(sample(2, 3), [0, 3]), "target holds 3"),
         (lambda: nn.cross_entropy(sample(2, 3), [0, -1]), "target holds -1"),
         (lambda: nn.cross_entropy(sample(2, 3), [[0], [1]]), r"labels of shape \(2,\)"),
+        (lambda: nn.cross_entropy(sample(2, 1), [[3], [7]]), "one class"),
+        (lambda: nn.cross_entropy(sample(2, 1), [[0.0], [1.0]]), "with_logits"),
+        (lambda: nn.cross_entropy(sample(1, 3), [[0, 2, 1]]), r"holds 2.*labels need the shape \(1,\)"),
         (lambda: nn.mse_loss(sample(3, 1), sample(3)), r"\(3,\).*\(3, 1\)"),
         (lambda: nn.mse_loss(sample(3), sample(3), reduction="average"), "reduction='average'"),
         (lambda: nn.binary_cross_entropy([2.0], [1]), "with_logits"),
@@ -124,3 +127,54 @@ def test_a_seeded_dropout_layer_repeats_a_sequence_and_not_a_mask():
 def test_relu_of_a_large_strided_array():
     x = np.random.default_rng(0).normal(size=(300, 200)).T[::2]
     np.testing.assert_array_equal(nn.relu(x), np.where(x > 0, x, 0))
+
+
+def test_a_model_split_over_two_gpus_trains_as_on_the_cpu(two_gpus):
+    def gradients(first, second):
+        nnparams.seed(0)
+        model = nn.Sequential(
+            nn.Conv2d(2, 3, 2, padding=1, device=first),
+            nn.MaxPool2d(2),
+            nn.Conv2d(3, 2, 2, device=second),
+            nn.BatchNorm(2, affine=False, device=first),
+            nn.Flatten(),
+            nn.Linear(2, 3, device=second),
+        )
+        nn.cross_entropy(model(sample(4, 2, 4, 4)), [0, 1, 2, 0]).backward()
+        return [weight.grad for weight in model.parameters()]
+
+    for got, wanted in zip(gradients(*two_gpus), gradients("cpu", "cpu"), strict=True):
+        close(got, wanted, 1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("row", [[-np.inf, -np.inf], [np.nan, 0], [0, np.inf], [-np.inf, 0]])
+def test_an_ignored_row_gets_no_gradient_whatever_it_holds(row):
+    logits = parameter(np.array([[0, 0], row]))
+    loss = nn.cross_entropy(logits, [1, -100])
+    loss.backward()
+    close(loss.data, np.log(2))
+    assert logits.grad.tolist() == [[0.5, -0.5], [0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("layer", "x", "gradient"),
+    [
+        (nn.ReLU(), [-1.0, 4], [0, 0.25]),
+        (nn.ThresholdReLU(), [0.5, 4], [0, 0.25]),
+        (nn.Dropout(1), [1.0, 4], [0, 0]),
+        (nn.MaxPool2d((1, 2)), [[[-1.0, 0]]], [[[0, np.inf]]]),
+    ],
+)
+def test_what_a_layer_drops_gets_no_gradient_even_from_an_infinite_one(layer, x, gradient):
+    x = parameter(np.array(x))
+    np.sqrt(layer(x)).sum().backward()
+    assert x.grad.tolist() == gradient
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_padding_row_gets_no_gradient_even_from_an_infinite_one():
+    table = nn.Embedding(2, 1, padding_idx=0, weight_init=4)
+    np.sqrt(table([0, 1])).sum().backward()
+    assert table.weight.grad.tolist() == [[0], [0.25]]

@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nnparams import Key, glorot_uniform, he_normal, init, input, nn, normal, parameter, zeros
+from nnparams import Key, glorot_uniform, he_normal, init, input, nn, no_grad, normal, parameter, zeros
 from tests.nn.cases import assert_same_state, sample
 from tests.support import assert_same_bits, run_python
 
@@ -48,7 +48,7 @@ def test_the_mode_reaches_every_child():
 
 def test_a_buffer_stays_one_when_assigned():
     model = Tree()
-    model.count = model.w.sum().reshape(1)
+    model.count = model.w.sum().reshape(1).detach()
     assert not model.count.requires_grad and "count" in dict(model.named_buffers())
 
 
@@ -85,8 +85,10 @@ def test_a_bad_state_names_every_fault_and_changes_nothing():
     del state["frozen"]
     state |= {"w": np.zeros(4), "extra": np.zeros(1), "head.weight": np.ones((6, 4))}
     state["blocks.0.bias"] = np.full(4, 1e300)
-    with pytest.raises(ValueError, match=r"w has shape \(4,\).*too large.*ties them.*missing: frozen.*extra"):
+    with pytest.raises(ValueError, match=r"w has shape \(4,\).*missing: frozen.*extra"):
         model.load_state_dict(state)
+    with pytest.raises(ValueError, match=r"ties them.*blocks.0.bias has values too large"):
+        model.load_state_dict(state | {"w": np.zeros((4, 4))}, strict=False)
     assert_same_state(model.state_dict(), before)
     assert nn.Linear(1, 1).load_state_dict({"bias": [1.0], "x": 0}, strict=False) == (["weight"], ["x"])
 
@@ -216,3 +218,40 @@ def test_loading_swaps_the_models_own_arrays_and_checks_that_it_can_write():
     with pytest.raises(ValueError, match="b wraps a read-only array"):
         model.load_state_dict({"a": np.zeros(2), "b": np.ones(2)})
     assert model.a.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(2**40 + 5, "int32"), (-1, "uint8"), (-1, "uint64"), (np.uint64(2**63), "int64"), (2, "bool")],
+)
+def test_an_integer_that_does_not_fit_its_buffer_is_refused(value, dtype):
+    model = nn.Module()
+    model.register_buffer("count", np.zeros((), dtype))
+    with pytest.raises(ValueError, match=f"count has values too large.*{dtype}"):
+        model.load_state_dict({"count": value})
+    assert model.count.item() == 0
+    model.load_state_dict({"count": 1})
+    assert model.count.item() == 1
+
+
+def test_bfloat16_that_overflows_float16_is_refused():
+    state = nn.Linear(1, 1, weight_init=1e6, dtype="bfloat16").state_dict()
+    with pytest.raises(ValueError, match="too large"):
+        nn.Linear(1, 1, dtype="float16").load_state_dict(state)
+
+
+def test_a_buffer_does_not_cut_a_gradient_unasked():
+    model = Tree()
+    for value in model.count * model.w[0, :1], model.w:
+        with pytest.raises(TypeError, match=r"Tree\.count is a buffer.*detach"):
+            model.count = value
+    with no_grad():
+        model.count = model.w[0, :1] * 0 + 3
+    assert model.count.item() == 3
+    model.count = zeros(1)
+    assert model.count.item() == 0 and not model.count.requires_grad
+
+
+def test_a_state_dict_stays_on_the_models_gpu(cuda):
+    model = Tree().to(cuda)
+    assert {input(array).device for array in model.state_dict().values()} == {cuda}

@@ -1,6 +1,7 @@
 import copy
 import gc
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -194,3 +195,117 @@ def test_clipping_stops_a_backward_pass_that_needs_the_old_gradient():
     optim.clip_grad_norm([w], 1)
     with pytest.raises(RuntimeError, match="overwritten"):
         penalty.backward()
+
+
+@pytest.mark.parametrize(
+    "forget",
+    [
+        lambda optimizer, weight: optimizer.state.clear(),
+        lambda optimizer, weight: optimizer.state.pop(weight),
+        lambda optimizer, weight: setattr(optimizer, "state", {}),
+        lambda optimizer, weight: vars(optimizer.state[weight]).update(steps=0, arrays={}),
+    ],
+)
+@pytest.mark.parametrize("size", [2, 5000])
+def test_state_that_is_cleared_starts_afresh(forget, size):
+    weight = zeros(size)
+    optimizer = optim.Adam([zeros(3), weight], lr=1)
+    descend(optimizer, 3, gradient=100)
+    forget(optimizer, weight)
+    descend(optimizer, 1, gradient=-1)
+    close(weight.data, np.full(size, -2), 1e-5)  # Adam's first step is lr long
+    assert optimizer.state[weight].steps == 1 and (optimizer.state[weight].arrays["gradient_sum"] == -1).all()
+
+
+def test_a_moment_that_is_replaced_is_the_one_used():
+    weight = zeros(2)
+    optimizer = optim.SGD([weight, zeros(3)], lr=1, momentum=1)
+    descend(optimizer, 1)
+    optimizer.state[weight].arrays["velocity"] = np.float32([10, 20])
+    descend(optimizer, 1)
+    assert weight.tolist() == [-12, -22] and optimizer.state[weight].arrays["velocity"].tolist() == [11, 21]
+
+
+@pytest.mark.parametrize("size", [4, 5000])
+def test_a_resized_parameter_needs_new_state(size):
+    weight, other = zeros(size), zeros(2)
+    optimizer = optim.Adam([other, weight], lr=1)
+    descend(optimizer, 1)
+    weight.data = np.zeros(1, np.float32)
+    with pytest.raises(ValueError, match=r"del optimizer.state\[parameter\]"):
+        descend(optimizer, 1)
+    del optimizer.state[weight]
+    descend(optimizer, 1)
+    close([weight.item(), other.data[0]], [-1, -2], 1e-5)
+
+
+def test_freezing_one_parameter_at_each_step_takes_no_more_memory():
+    weights = [zeros(64, 64) for _ in range(40)]
+    optimizer = optim.Adam(weights)
+    tracemalloc.start()
+    for weight in weights:
+        descend(optimizer, 1)
+        weight.requires_grad = False
+    optimizer.zero_grad()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1.2 * 2 * sum(weight.data.nbytes for weight in weights)
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_groups_step_as_pytorchs(name, settings):
+    arrays = [sample(3), sample(2, 2), sample(4), sample(70, 80)]
+    sides = []
+    for module, wrap, as_gradient in (
+        (optim, lambda array: parameter(array.copy()), np.array),
+        (torch.optim, lambda array: torch.tensor(array, requires_grad=True), torch.tensor),
+    ):
+        a, b, c, d = weights = [wrap(array) for array in arrays]
+        groups = [{"params": iter([a]), "lr": 0.3, "name": "fast"}, {"params": b, "weight_decay": 0.5}]
+        optimizer = getattr(module, name)([*groups, {"params": []}], **settings)
+        for step in range(6):
+            if step == 2:
+                optimizer.add_param_group({"params": [c, d], "lr": 0.02})
+            if step == 3 and "Adam" in name:
+                optimizer.param_groups[1]["betas"] = (0.6, 0.7)
+            for group in optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) / (1 + step)
+            for weight in weights:
+                weight.grad = as_gradient(sample(*weight.shape, seed=step))
+            optimizer.step()
+        sides.append(weights)
+    for ours, theirs in zip(*sides, strict=True):
+        close(ours.data, theirs)
+
+
+def test_a_setting_is_an_attribute_only_while_the_groups_agree():
+    optimizer = optim.SGD([{"params": zeros(1)}, {"params": zeros(1), "weight_decay": 0.1}], lr=1)
+    optimizer.lr *= 0.5
+    assert [group["lr"] for group in optimizer.param_groups] == [0.5, 0.5]
+    optimizer.param_groups[1]["lr"] = 2
+    for use in lambda: optimizer.lr, lambda: setattr(optimizer, "lr", 0.1):
+        with pytest.raises(ValueError, match=r"different values of lr, \[0.5, 2.0\].*param_groups"):
+            use()
+    assert [group["lr"] for group in optimizer.param_groups] == [0.5, 2] and "'lr': 2.0" in repr(optimizer)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda o: o.add_param_group({"params": [zeros(1), *o.parameters]}), "in group 0 and in group 1"),
+        (lambda o: o.add_param_group({"params": zeros(1), "learning_rate": 1}), "no setting 'learning_rate'"),
+        (lambda o: o.add_param_group({"params": zeros(1), "nesterov": True}), "momentum"),
+        (lambda o: o.add_param_group({"lr": 1}), "no 'params'"),
+        (lambda o: o.param_groups[0].update(lr=-1), "lr=-1"),
+        (lambda o: o.param_groups[0].update(params=[]), "add_param_group"),
+        (lambda o: o.param_groups[0].pop("lr"), "needs its 'lr'"),
+        (lambda o: optim.SGD([zeros(1), {"params": zeros(1)}]), "nothing but dicts"),
+        (lambda o: optim.SGD([{"params": []}]), "empty"),
+    ],
+)
+def test_a_bad_group_changes_nothing(change, message):
+    optimizer = optim.SGD([zeros(2)])
+    before = repr(optimizer)
+    with pytest.raises((TypeError, ValueError), match=message):
+        change(optimizer)
+    assert repr(optimizer) == before and len(optimizer.parameters) == 1
