@@ -14,11 +14,11 @@ from typing import Any, ParamSpec, Protocol, cast, dataclass_transform, overload
 from nnparams import arguments, devices, dtypes, init
 from nnparams.arguments import ShapeLike, Size
 from nnparams.autodiff import Variable, new_parameter
-from nnparams.dtypes import DType, DTypeLike
+from nnparams.dtypes import DTypeLike
 from nnparams.init.base import Initializer, Maker
 from nnparams.init.custom import enclosing
 from nnparams.init.fans import Axes
-from nnparams.init.setups import key_of, shared
+from nnparams.init.setups import SCALARS, key_of, shared
 from nnparams.random import RngLike
 
 Keywords = ParamSpec("Keywords")
@@ -75,7 +75,7 @@ def _shape(name: str, positional: tuple[Any, ...]) -> arguments.Shape:
 
 
 def _set_up(
-    kind: Any, shape: tuple[Any, ...], dtype: DType, device: str, keywords: dict[str, Any]
+    kind: Any, shape: tuple[Any, ...], dtype: DTypeLike, device: str, keywords: dict[str, Any]
 ) -> tuple[Initializer, Maker]:
     name, known = _name(kind), [field.name for field in dataclasses.fields(kind)]
     if unknown := keywords.keys() - known:
@@ -85,6 +85,36 @@ def _set_up(
         )
     initializer = kind(**keywords)
     return initializer, initializer.maker(_shape(name, shape), dtype, device)
+
+
+def construct(
+    kind: type[Initializer],
+    shape: tuple[Any, ...],
+    dtype: DTypeLike,
+    device: str | None,
+    rng: RngLike,
+    requires_grad: bool,
+    keywords: dict[str, Any],
+) -> Variable:
+    if requires_grad is not True:
+        requires_grad = arguments.flag("requires_grad", requires_grad)
+    if type(dtype) is not str:
+        dtype = dtypes.resolve(dtype)
+    device = devices.resolve(device)
+    key: Any = kind, shape, dtype, device, _enclosing()
+    for size in shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape:
+        if type(size) is not int:  # it may be a list, or 3.0 passing for 3
+            return construct(kind, (_shape(_name(kind), shape),), dtype, device, rng, requires_grad, keywords)
+    for name, value in keywords.items():  # plain loops are the quickest way through so few
+        if type(value) in SCALARS:
+            key = key, name, value, type(value)
+        elif nested := key_of((value,)):
+            key = key, name, nested
+        else:
+            key = None
+            break
+    initializer, make = shared.get(key) or shared.fetch(key, _set_up, kind, shape, dtype, device, keywords)
+    return new_parameter(make(rng), requires_grad, initializer)
 
 
 def _signature(kind: Any) -> inspect.Signature:
@@ -106,7 +136,7 @@ def _constructor(joined: Callable[Keywords, Initializer]) -> Constructor[Keyword
     """The constructor for `class _(init.Twin, _Common)`, which states its keywords for a type checker."""
     kind = joined.__base__  # type: ignore[attr-defined]
 
-    def construct(
+    def constructor(
         *shape: Any,
         dtype: DTypeLike = _Common.dtype,
         device: str | None = _Common.device,
@@ -114,21 +144,12 @@ def _constructor(joined: Callable[Keywords, Initializer]) -> Constructor[Keyword
         requires_grad: bool = _Common.requires_grad,
         **keywords: Any,
     ) -> Variable:
-        if requires_grad is not True:
-            requires_grad = arguments.flag("requires_grad", requires_grad)
-        dtype, device = dtypes.resolve(dtype), devices.resolve(device)
-        nested = len(shape) == 1 and isinstance(shape[0], (tuple, list))
-        key = key_of((*(shape[0] if nested else shape), *keywords.values()))
-        key = key and (kind, dtype, device, nested, key, _enclosing(), *keywords)
-        initializer, make = shared.get(key) or shared.fetch(
-            key, _set_up, kind, shape, dtype, device, keywords
-        )
-        return new_parameter(make(rng), requires_grad, initializer)
+        return construct(kind, shape, dtype, device, rng, requires_grad, keywords)
 
-    construct.__name__ = construct.__qualname__ = _name(kind)
-    construct.__doc__ = kind.__doc__
-    vars(construct)["__signature__"] = _signature(kind)
-    return cast(Constructor[Keywords], construct)
+    constructor.__name__ = constructor.__qualname__ = _name(kind)
+    constructor.__doc__ = kind.__doc__
+    vars(constructor)["__signature__"] = _signature(kind)
+    return cast(Constructor[Keywords], constructor)
 
 
 # fmt: off
@@ -148,7 +169,6 @@ class _Identity(init.Identity, _Common): ...
 class _Dirac(init.Dirac, _Common): ...
 class _Bilinear(init.Bilinear, _Common): ...
 class _Sparse(init.Sparse, _Common): ...
-class _Constant(init.Constant, _Common): ...
 class _Zeros(init.Zeros, _Common): ...
 class _Ones(init.Ones, _Common): ...
 # fmt: on
@@ -172,7 +192,6 @@ bilinear = _constructor(_Bilinear)
 sparse = _constructor(_Sparse)
 zeros = _constructor(_Zeros)
 ones = _constructor(_Ones)
-_constant: Callable[..., Variable] = _constructor(_Constant)
 
 
 def constant(
@@ -186,4 +205,4 @@ def constant(
 
     constant(0.1, 128)
     """
-    return _constant(*shape, value=value, dtype=dtype, device=device, requires_grad=requires_grad)
+    return construct(init.Constant, shape, dtype, device, None, requires_grad, {"value": value})

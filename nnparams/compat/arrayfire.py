@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import arguments, constructors
+from nnparams import arguments, init
 from nnparams.arguments import ShapeLike
 from nnparams.autodiff import Variable, input, parameter
 from nnparams.autodiff import no_grad as noGrad
+from nnparams.constructors import construct
 from nnparams.dtypes import DTypeLike
 
 __all__ = [
@@ -50,12 +51,12 @@ def _overloaded(function: Callable[..., Variable]) -> Callable[..., Variable]:
 
 
 def _make(
-    construct: Callable[..., Variable], dims: ShapeLike, dtype: DTypeLike, calc_grad: bool, **keywords: Any
+    kind: type[init.Initializer], dims: ShapeLike, dtype: DTypeLike, calc_grad: bool, **keywords: Any
 ) -> Variable:
     if isinstance(dtype, str):
         dtype = _TYPES.get(dtype.lower(), dtype)
     try:
-        return construct(dims, dtype=dtype, requires_grad=arguments.flag("calc_grad", calc_grad), **keywords)
+        return construct(kind, (dims,), dtype, None, None, arguments.flag("calc_grad", calc_grad), keywords)
     except (TypeError, ValueError) as error:
         raise type(error)(_OUR_KEYWORD.sub(lambda found: _SPELLINGS[found[1]], str(error))) from None
 
@@ -65,7 +66,7 @@ def uniform(
     dims: ShapeLike, min: float = 0, max: float = 1, type: DTypeLike = np.float32, calc_grad: bool = True
 ) -> Variable:
     """Uniform on `[min, max)`."""
-    return _make(constructors.uniform, dims, type, calc_grad, low=min, high=max)
+    return _make(init.Uniform, dims, type, calc_grad, low=min, high=max)
 
 
 @_overloaded
@@ -73,40 +74,40 @@ def normal(
     dims: ShapeLike, stdv: float = 1, mean: float = 0, type: DTypeLike = np.float32, calc_grad: bool = True
 ) -> Variable:
     """N(mean, stdv²). The deviation comes first."""
-    return _make(constructors.normal, dims, type, calc_grad, mean=mean, std=stdv)
+    return _make(init.Normal, dims, type, calc_grad, mean=mean, std=stdv)
 
 
 @_overloaded
 def lecunUniform(dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """Uniform with variance `1 / fan_in`."""
-    return _make(constructors.lecun_uniform, dims, type, calc_grad)
+    return _make(init.LecunUniform, dims, type, calc_grad)
 
 
 @_overloaded
 def lecunNormal(dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """Normal with variance `1 / fan_in`."""
-    return _make(constructors.lecun_normal, dims, type, calc_grad)
+    return _make(init.LecunNormal, dims, type, calc_grad)
 
 
 @_overloaded
 def glorotUniform(dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """Uniform with variance `2 / (fan_in + fan_out)`."""
-    return _make(constructors.glorot_uniform, dims, type, calc_grad)
+    return _make(init.GlorotUniform, dims, type, calc_grad)
 
 
 @_overloaded
 def glorotNormal(dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """Normal with variance `2 / (fan_in + fan_out)`."""
-    return _make(constructors.glorot_normal, dims, type, calc_grad)
+    return _make(init.GlorotNormal, dims, type, calc_grad)
 
 
 @_overloaded
 def identity(dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """1 on a matrix's main diagonal, and 0 elsewhere."""
-    return _make(constructors.identity, dims, type, calc_grad)
+    return _make(init.Identity, dims, type, calc_grad)
 
 
 @_overloaded
 def constant(val: float, dims: ShapeLike, type: DTypeLike = np.float32, calc_grad: bool = True) -> Variable:
     """`val` throughout."""
-    return _make(constructors._constant, dims, type, calc_grad, value=val)
+    return _make(init.Constant, dims, type, calc_grad, value=val)

@@ -99,7 +99,9 @@ class MappedInitializer(Elementwise):
         return self._transformer(block, self.initializer._writer)
 
     def _apply(self, values: Array) -> Array:
-        return self._checked_result(self.function(values), values)
+        for strip in (values[span] for span in pieces.strips(values)):
+            strip[...] = self._checked_result(self.function(strip), strip)
+        return values
 
     def _checked_result(self, result: Any, values: Array) -> Array:
         if not devices.is_array(result) or result.shape != values.shape:

@@ -1,4 +1,4 @@
-"""Array arithmetic on a block's values, in pieces that stay in the cache."""
+"""Array arithmetic on a block's values, a piece at a time, on our threads."""
 
 import itertools
 import math
@@ -16,8 +16,9 @@ from nnparams.random.launch import Writer
 Values = Callable[[bytes], Array]
 """Computes a piece's values, as a flat array, from a key's digest."""
 
-_BYTES_ON_CPU, _BYTES_ON_GPU = 1 << 19, 1 << 26
-_MOST_THREADS = 6  # more would wait for the GIL, each holding a piece and its temporaries
+_BYTES_ON_CPU, _BYTES_ON_GPU = 1 << 21, 1 << 26
+_STRIP_BYTES = 1 << 18
+_MOST_THREADS = 4  # more would wait for the GIL, each holding a piece and its temporaries
 
 
 def drawer(piece: Block, write: Writer) -> Values:
@@ -30,6 +31,16 @@ def drawer(piece: Block, write: Writer) -> Values:
         return values.reshape(-1)
 
     return draw
+
+
+def strips(values: Array) -> list[slice]:
+    """Where to cut a piece's flat values for arithmetic that makes temporaries.
+
+    Those then stay in the cache. And beside the piece they are small, so `malloc` reuses their memory;
+    at a piece's own size it would give them back to the system each time, and fault them in again.
+    """
+    step = len(values) if devices.is_cuda_array(values) else _STRIP_BYTES // values.itemsize
+    return [slice(begin, begin + step) for begin in range(0, len(values), step)]
 
 
 def _cuts(shape: Shape, most: int) -> Iterator[Window]:
@@ -49,7 +60,7 @@ def writer(owner: object, block: Block, prepare: Callable[[Block], Values], cut:
     most = (_BYTES_ON_CPU if on_cpu else _BYTES_ON_GPU) // work.dtype.itemsize
 
     def put(out: Array, values: Array) -> None:
-        store(owner, out, values.astype(work.dtype, copy=False).reshape(out.shape))
+        store(owner, out, values.reshape(out.shape))
 
     if not cut or math.prod(block.shape) <= most:
         compute = prepare(work)

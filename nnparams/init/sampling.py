@@ -1,7 +1,6 @@
 """Writing any law into any dtype. The complex laws are built on the real ones' kernels."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -52,30 +51,24 @@ def _shifted(write: Writer, shift: float) -> Writer:
 def _with_other_modulus(piece: Block, law: Law) -> pieces.Values:
     """A normal draw's direction, at the law's distance. Each operation is correctly rounded everywhere."""
     draw_normal = pieces.drawer(piece, _parts_writer(piece, Law("normal", law.dtype, 1.0)))
-    wanted_squares, scale = _squared_modulus(piece, law)
+    real = piece.fresh(dtypes.component(piece.dtype))
+    draw_uniform = pieces.drawer(real, real.sampler(laws.uniform(0.0, 1.0, real.dtype.name)))
+    is_disk, period = law.sampler == laws.DISK, 2 * law.cut[0] * law.cut[0]
+    scale = law.scale if is_disk else law.scale * math.sqrt(0.5)
 
     def draw(digest: bytes) -> Array:
         values = draw_normal(digest)
-        x, y = values.real, values.imag
-        squares = x * x + y * y
-        stretch = np.sqrt(wanted_squares(squares, digest) / squares) * scale
-        x *= stretch
-        y *= stretch
+        on_disk = draw_uniform(Key.from_digest(digest)["modulus"].digest) if is_disk else None
+        for span in pieces.strips(values):
+            x, y = values[span].real, values[span].imag
+            squares = x * x + y * y
+            if on_disk is not None:
+                wanted = on_disk[span]
+            else:  # the squares are exponential, and so have no memory: their remainder has the cut law
+                wanted = np.maximum(squares - period * np.floor(squares / period), 0)
+            stretch = np.sqrt(wanted / squares) * scale
+            x *= stretch
+            y *= stretch
         return values
 
     return draw
-
-
-def _squared_modulus(piece: Block, law: Law) -> tuple[Callable[[Array, bytes], Array], float]:
-    """The law's squared modulus, from the normal's, in units of the scale that comes with it."""
-    if law.sampler == laws.DISK:
-        real = piece.fresh(dtypes.component(piece.dtype))
-        draw = pieces.drawer(real, real.sampler(laws.uniform(0.0, 1.0, real.dtype.name)))
-        return lambda squares, digest: draw(Key.from_digest(digest)["modulus"].digest), law.scale
-
-    # The normal's is exponential, and so has no memory: its remainder follows the cut law exactly.
-    period = 2 * law.cut[0] * law.cut[0]
-    return (
-        lambda squares, digest: np.maximum(squares - period * np.floor(squares / period), 0),
-        law.scale * math.sqrt(0.5),
-    )

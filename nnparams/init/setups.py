@@ -7,8 +7,8 @@ import numpy as np
 
 SetUp = TypeVar("SetUp")
 
-_SCALARS = frozenset({type(None), bool, int, float, str, np.int64, np.float32, np.float64})
-_NESTED = _SCALARS | {tuple, list}
+SCALARS = frozenset({type(None), bool, int, float, str, np.int64, np.float32, np.float64})
+_NESTED = SCALARS | {tuple, list}
 
 
 class SetUps(dict[object, Any]):
@@ -35,7 +35,7 @@ shared = SetUps()
 def key_of(values: tuple[Any, ...] | list[Any]) -> Hashable:
     """A key in which 3.0 does not pass for 3, or `None` if a value might hold something else next time."""
     kinds = tuple(map(type, values))
-    if _SCALARS.issuperset(kinds):
+    if SCALARS.issuperset(kinds):
         return *values, kinds
     if not _NESTED.issuperset(kinds):
         return None

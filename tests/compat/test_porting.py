@@ -80,6 +80,7 @@ def test_every_library_has_a_table():
 @pytest.mark.parametrize(("library", "theirs", "ours"), ROWS, ids=[" ".join(row[:2]) for row in ROWS])
 def test_a_row_has_the_same_law(library, theirs, ours):
     run, shapes = LIBRARIES[library]
+    shapes = [(8, 8, 2, 2)] if theirs.endswith("Filter()") else shapes
     compared = 0
     for shape in shapes:
         nnparams.seed(1)

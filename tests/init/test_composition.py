@@ -77,7 +77,7 @@ def assert_composes(data, device, dtypes):
 
 
 @settings(max_examples=120)
-@given(st.data(), st.sampled_from([64, 1 << 19]))
+@given(st.data(), st.sampled_from([64, 1 << 21]))
 def test_any_composition_has_windows_fills_in_place_and_a_config(data, piece_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "_BYTES_ON_CPU", piece_bytes)
@@ -117,7 +117,7 @@ def test_a_scaled_standard_normal_is_the_normal_of_that_deviation():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_map_applies_the_function_across_pieces(dtype):
-    base, shape = init.Uniform(low=-7, high=-2), (3, 150_001)
+    base, shape = init.Uniform(low=-7, high=-2), (3, 300_001)
     wide = base.generate(shape, dtype="float64" if dtype == "float64" else "float32", rng=1)
     assert_same_bits(base.map(np.exp).generate(shape, dtype=dtype, rng=1), np.exp(wide).astype(dtype))
 
