@@ -4,14 +4,14 @@ import difflib
 import math
 import numbers
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 Shape = tuple[int, ...]
 Size = int | np.integer
-ShapeLike = Any
+ShapeLike = Size | Sequence[Size] | np.ndarray
 Window = tuple[slice, ...]
 
 MOST_ELEMENTS = 2**62
@@ -111,7 +111,7 @@ def is_plain_shape(value: ShapeLike) -> bool:
     return type(value) is tuple and _ONLY_INT.issuperset(map(type, value))
 
 
-def shape(value: ShapeLike) -> Shape:
+def shape(value: Any) -> Shape:
     sizes = tuple(value) if is_sequence(value) else (value,)
     for size in sizes:
         if type(size) is not int and (isinstance(size, bool) or not isinstance(size, numbers.Integral)):

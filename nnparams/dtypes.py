@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 DType = np.dtype[Any]
-DTypeLike = Any
+DTypeLike = str | type | DType | None
 
 NAMES = ("float16", "bfloat16", "float32", "float64")
 COMPLEX_NAMES = ("complex64", "complex128")

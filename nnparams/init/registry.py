@@ -2,8 +2,8 @@
 
 import inspect
 import numbers
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,30 @@ from nnparams.init.base import Initializer
 from nnparams.init.constants import Constant
 from nnparams.init.laid_out import LaidOut
 from nnparams.init.orthogonal import DeltaOrthogonal, Orthogonal
+from nnparams.init.plan import Keep
 from nnparams.init.recipes import checked, recipe
 from nnparams.random import Key
 
-InitializerLike = Any
+
+class SupportsShape(Protocol):
+    """An array of any library, or a Variable."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+InitializerLike = (
+    Initializer
+    | str
+    | complex
+    | SupportsShape
+    | Sequence[Any]
+    | dict[str, Any]
+    | Callable[..., Any]
+    | Keep
+    | None
+)
+"""What `get` takes; or in a rule `KEEP`, and in a layer `None` for its default."""
 Registered = TypeVar("Registered", bound=Callable[..., Any])
 
 
