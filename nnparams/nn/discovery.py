@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import types
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -69,7 +70,8 @@ def admitted(module: "Module", name: str, value: Any) -> Any:
     """What to store when `value` is assigned to the attribute `name`."""
     if name in module._buffer_names:
         return _as_buffer(module, name, value)
-    old = vars(module).get(name)
+    is_slot = type(getattr(type(module), name, None)) is types.MemberDescriptorType
+    old = getattr(module, name, None) if is_slot else vars(module).get(name)
     if old is None and module._expected:
         vars(module)["_expected"] = frozenset(n for n in module._expected if n.partition(".")[0] != name)
     if (given := _given.get()) is not None:

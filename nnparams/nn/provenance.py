@@ -98,6 +98,8 @@ def _recipe(origin: Any) -> Any:
     factor = 1.0
     while not isinstance(origin, Variable):
         name, values, (position, origin) = origin.operation.name, origin.values, origin.inputs[0]
+        if values is None:  # a backward pass has freed them
+            return None
         if name == "multiply" and isinstance(values[1 - position], int | float):
             factor *= values[1 - position]
         elif name == "divide" and isinstance(values[1], int | float) and values[1]:

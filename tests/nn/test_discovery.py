@@ -223,6 +223,12 @@ def test_layers_are_found_in_containers(wrap, path):
     assert names(model) == list(model.state_dict()) == [f"w.{path}.weight"] and not layer.training
 
 
+def test_a_parameter_in_a_slot_cannot_be_lost():
+    model = Slotted(normal(2))
+    with pytest.raises(TypeError, match=r"Slotted\.layer is a parameter"):
+        model.layer = model.layer.data
+
+
 class Plain:
     def __init__(self, value):
         self.value = value
