@@ -4,6 +4,8 @@ The shape is `(out, in)` as two integers, one integer, or one tuple or list of a
 keyword-only. `layout`, `groups` and `fans` are explained at `nnparams.fans`.
 """
 
+from __future__ import annotations  # so that help() shows the aliases by name
+
 import dataclasses
 import functools
 import inspect

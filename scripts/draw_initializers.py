@@ -13,7 +13,7 @@ import nnparams
 PATH = Path(__file__).parent.parent / "docs" / "figures" / "initializers.png"
 MATRIX, KERNEL = (24, 48), (24, 16, 3)
 DRAWS = 100  # pooled in each histogram
-COLUMNS = 6
+COLUMNS = 7
 
 PANELS = [
     ("uniform", MATRIX, {}),
@@ -33,7 +33,10 @@ PANELS = [
     ("delta_orthogonal", KERNEL, {}),
     ("identity", MATRIX, {}),
     ("dirac", KERNEL, {}),
+    ("bilinear", (24, 12, 4), {}),
     ("sparse", MATRIX, {"sparsity": 0.8}),
+    ("Blocks", MATRIX, {"parts": ["he_normal", 0.3]}),
+    ("Icnr", MATRIX, {"initializer": "he_normal"}),
 ]
 
 
@@ -59,7 +62,7 @@ def draw_panel(panel, name, shape, keywords):
 
 
 def main():
-    figure = Figure(figsize=(13, 6.6), layout="constrained")
+    figure = Figure(figsize=(15, 6.6), layout="constrained")
     panels = figure.subfigures(len(PANELS) // COLUMNS, COLUMNS, hspace=0.05)
     for panel, recipe in zip(panels.flat, PANELS, strict=True):
         draw_panel(panel, *recipe)

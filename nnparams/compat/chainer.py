@@ -7,6 +7,7 @@ import math
 import numbers
 import sys
 from collections.abc import Callable
+from dataclasses import field
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ import numpy as np
 from nnparams import arguments, devices, dtypes, init
 from nnparams.arguments import Shape, ShapeLike
 from nnparams.compat import dialect
+from nnparams.compat.dialect import spelling
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
 from nnparams.init.block import Block
@@ -57,10 +59,11 @@ def _resolved(dtype: DTypeLike) -> DType:
 
 
 class _Typed(dialect.Dialect):
-    dtype: DTypeLike
+    dtype: DTypeLike = None
 
-    def __init__(self, dtype: DTypeLike, **given: Any) -> None:
-        self._adopt(**given, dtype=None if dtype is None else _resolved(dtype))
+    def __post_init__(self) -> None:
+        self._settle(dtype=None if self.dtype is None else _resolved(self.dtype))
+        super().__post_init__()
 
     @property
     def widens_halves(self) -> bool:  # type: ignore[override]
@@ -78,14 +81,13 @@ class _Typed(dialect.Dialect):
         return given if self.dtype is None else given | {"dtype": _resolved(self.dtype).name}
 
 
+@spelling
 class _Random(_Typed):
     """Draws from its own `rng`, unless the call brings one."""
 
-    scale: float
-    rng: RngLike
-
-    def __init__(self, scale: float = 1.0, dtype: DTypeLike = None, *, rng: RngLike = None) -> None:
-        super().__init__(dtype, scale=scale, rng=rng)
+    scale: float = 1.0
+    dtype: DTypeLike = None
+    rng: RngLike = field(default=None, kw_only=True)
 
     def _draw(self, rng: RngLike) -> bytes:
         own: Any = self.rng if rng is None else rng
@@ -102,26 +104,27 @@ class _Random(_Typed):
             )
 
 
+@spelling
 class Normal(_Random):
     """N(0, scale²)."""
 
-    def __init__(self, scale: float = 0.05, dtype: DTypeLike = None, *, rng: RngLike = None) -> None:
-        super().__init__(scale, dtype, rng=rng)
+    scale: float = 0.05
 
     def _translate(self) -> init.Initializer:
         return dialect.normal(init.Normal, "scale", self.scale)
 
 
+@spelling
 class Uniform(_Random):
     """Uniform on `[−scale, scale)`."""
 
-    def __init__(self, scale: float = 0.05, dtype: DTypeLike = None, *, rng: RngLike = None) -> None:
-        super().__init__(scale, dtype, rng=rng)
+    scale: float = 0.05
 
     def _translate(self) -> init.Initializer:
         return dialect.centred_uniform("scale", self.scale)
 
 
+@spelling
 class LeCunNormal(_Random):
     """Normal with variance `scale² / fan_in`."""
 
@@ -129,6 +132,7 @@ class LeCunNormal(_Random):
         return dialect.gained(init.LecunNormal, "scale", arguments.non_negative("scale", self.scale))
 
 
+@spelling
 class GlorotNormal(_Random):
     """Normal with variance `2 scale² / (fan_in + fan_out)`."""
 
@@ -136,21 +140,18 @@ class GlorotNormal(_Random):
         return dialect.gained(init.GlorotNormal, "scale", arguments.non_negative("scale", self.scale))
 
 
+@spelling
 class HeNormal(_Random):
     """Normal with variance `2 scale² / fan`. `fan_option` is `"fan_in"` or `"fan_out"`."""
 
-    fan_option: str
-
-    def __init__(
-        self, scale: float = 1.0, dtype: DTypeLike = None, fan_option: str = "fan_in", *, rng: RngLike = None
-    ) -> None:
-        _Typed.__init__(self, dtype, scale=scale, fan_option=fan_option, rng=rng)
+    fan_option: str = "fan_in"
 
     def _translate(self) -> init.Initializer:
         mode = dialect.fan_mode("fan_option", self.fan_option)
         return dialect.gained(init.HeNormal, "scale", arguments.non_negative("scale", self.scale), mode=mode)
 
 
+@spelling
 class LeCunUniform(_Random):
     """Uniform with variance `scale² / fan_in`."""
 
@@ -158,6 +159,7 @@ class LeCunUniform(_Random):
         return dialect.gained(init.LecunUniform, "scale", self.scale)
 
 
+@spelling
 class GlorotUniform(_Random):
     """Uniform with variance `2 scale² / (fan_in + fan_out)`."""
 
@@ -165,6 +167,7 @@ class GlorotUniform(_Random):
         return dialect.gained(init.GlorotUniform, "scale", self.scale)
 
 
+@spelling
 class HeUniform(_Random):
     """Uniform with variance `2 scale² / fan_in`."""
 
@@ -172,6 +175,7 @@ class HeUniform(_Random):
         return dialect.gained(init.HeUniform, "scale", self.scale)
 
 
+@spelling
 class Orthogonal(_Random):
     """`scale` × an orthogonal matrix. A vector counts as one column.
 
@@ -179,7 +183,8 @@ class Orthogonal(_Random):
     fewer, and a `"basis"` as many. `"auto"` takes any.
     """
 
-    mode: str
+    scale: float = 1.1
+    mode: str = "auto"
 
     _MODES: ClassVar[dict[str, Callable[[int, int], bool]]] = {
         "auto": lambda outputs, inputs: True,
@@ -187,11 +192,6 @@ class Orthogonal(_Random):
         "projection": lambda outputs, inputs: inputs >= outputs,
         "basis": lambda outputs, inputs: inputs == outputs,
     }
-
-    def __init__(
-        self, scale: float = 1.1, dtype: DTypeLike = None, mode: str = "auto", *, rng: RngLike = None
-    ) -> None:
-        _Typed.__init__(self, dtype, scale=scale, mode=mode, rng=rng)
 
     def _translate(self) -> init.Initializer:
         self._settle(mode=arguments.choice("mode", self.mode, self._MODES))
@@ -221,13 +221,12 @@ class Orthogonal(_Random):
             )
 
 
+@spelling
 class Identity(_Typed):
     """`scale` on the diagonal of a square matrix."""
 
-    scale: float
-
-    def __init__(self, scale: float = 1.0, dtype: DTypeLike = None) -> None:
-        super().__init__(dtype, scale=scale)
+    scale: float = 1.0
+    dtype: DTypeLike = None
 
     def _translate(self) -> init.Initializer:
         return dialect.shared(init.Identity, gain=arguments.real("scale", self.scale))
@@ -241,13 +240,12 @@ class Identity(_Typed):
         return super().writer(block)
 
 
+@spelling
 class _SamplingFilter(_Typed):
-    interpolation: str
+    interpolation: str = "linear"
+    dtype: DTypeLike = None
 
     _downsample: ClassVar[bool]
-
-    def __init__(self, interpolation: str = "linear", dtype: DTypeLike = None) -> None:
-        super().__init__(dtype, interpolation=interpolation)
 
     def _translate(self) -> init.Initializer:
         arguments.choice("interpolation", self.interpolation, ["linear"])
@@ -263,12 +261,14 @@ class _SamplingFilter(_Typed):
         return write
 
 
+@spelling
 class UpsamplingDeconvFilter(_SamplingFilter):
     """Linear upsampling of each channel, for a deconvolution of stride `(size + 1) // 2`."""
 
     _downsample = False
 
 
+@spelling
 class DownsamplingConvFilter(_SamplingFilter):
     """Linear downsampling of each channel, for a convolution of stride `(size + 1) // 2`."""
 
@@ -282,9 +282,6 @@ def _is_fill_value(value: object) -> bool:
 class _Filled(_Typed):
     fill_value: Any
 
-    def __init__(self, dtype: DTypeLike = None) -> None:
-        super().__init__(dtype)
-
     def _translate(self) -> init.Initializer:
         if not _is_fill_value(self.fill_value):
             raise ValueError(
@@ -297,27 +294,37 @@ class _Filled(_Typed):
         return self.fill_value
 
 
+@spelling
 class Constant(_Filled):
     """`fill_value` throughout: a number, or an array that broadcasts."""
 
-    def __init__(self, fill_value: Any, dtype: DTypeLike = None) -> None:
-        _Typed.__init__(self, dtype, fill_value=fill_value)
+    fill_value: Any
+    dtype: DTypeLike = None
 
 
+@spelling
 class Zero(_Filled):
     """0 throughout."""
+
+    dtype: DTypeLike = None
 
     fill_value = 0.0
 
 
+@spelling
 class One(_Filled):
     """1 throughout."""
+
+    dtype: DTypeLike = None
 
     fill_value = 1.0
 
 
+@spelling
 class NaN(_Filled):
     """NaN throughout."""
+
+    dtype: DTypeLike = None
 
     fill_value = math.nan
 
@@ -353,7 +360,7 @@ def _device_name(device: Any) -> str:
 def generate_array(
     initializer: Any, shape: ShapeLike, xp: ModuleType, dtype: DTypeLike = None, device: Any = None
 ) -> Array:
-    """A new array of the module `xp`, NumPy or CuPy. It is float32 unless a dtype is given either way.
+    """A new array of the module `xp`, NumPy or CuPy. With no dtype given either way, it has Chainer's.
 
     `device` is named as in Chainer (`"@cupy:1"`, `1`, a device object) or as here (`"cuda:1"`).
     """
@@ -364,6 +371,8 @@ def generate_array(
         raise ValueError(f"device={device!r} does not hold the arrays of xp={xp.__name__}; match them")
     fill = get_initializer(initializer)
     wanted = getattr(fill, "dtype", None) if dtype is None else dtype
+    if wanted is None and "chainer" in sys.modules:  # only then can its default have been changed
+        wanted = sys.modules["chainer"].get_dtype()
     with devices.activate(place):
         array = xp.empty(arguments.shape(shape), _resolved(wanted))
         fill(array)

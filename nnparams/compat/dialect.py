@@ -1,7 +1,8 @@
 """The base of initializers that go by another library's names."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -13,8 +14,16 @@ from nnparams.init.setups import shared_instance as shared
 from nnparams.random.launch import Writer
 
 Kind = Callable[..., init.Initializer]
+Class = TypeVar("Class", bound=type)
 
 ANY_DTYPE = dtypes.INEXACT_NAMES + dtypes.INTEGER_NAMES
+
+
+@dataclass_transform(field_specifiers=(field,))
+def spelling(kind: Class) -> Class:
+    """Give a dialect's class an `__init__` of its own, which takes its annotated attributes."""
+    dataclass(eq=False, repr=False)(kind)
+    return kind
 
 
 class Dialect(init.Initializer):
@@ -33,19 +42,19 @@ class Dialect(init.Initializer):
         """What it would put in an array of integers, if it is a constant."""
         return None
 
+    def __post_init__(self) -> None:
+        self._settle(_translation=self._translate())  # bad arguments are refused at once
+
     @property
     def _native(self) -> init.Initializer:
-        return self._translation or self._adopt()
-
-    def _adopt(self, **given: Any) -> init.Initializer:
-        """Store a constructor's arguments, and refuse bad ones now. It returns the native."""
-        self._settle(**given)
-        self._settle(_translation=(native := self._translate()))
+        if (native := self._translation) is None:
+            self._settle(_translation=(native := self._translate()))
         return native
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        self._settle(_translation=None, _set_ups=None)
+        if self._translation or self._set_ups:
+            self._settle(_translation=None, _set_ups=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_translation": None}

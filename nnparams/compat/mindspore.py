@@ -6,8 +6,7 @@ from nnparams.compat.mindspore import Normal, initializer
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from nnparams import init as natives
 from nnparams.arguments import ShapeLike
 from nnparams.autodiff import Variable, input, new_parameter
 from nnparams.compat import dialect
+from nnparams.compat.dialect import spelling
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import gains, setups
@@ -60,9 +60,6 @@ class Initializer(dialect.Dialect):
     def __init__(self, **kwargs: Any) -> None:
         self._settle(_kwargs=kwargs)
 
-    def __post_init__(self) -> None:
-        self._adopt()
-
     def _initialize(self, arr: np.ndarray) -> None:
         self._built_in()(arr)
 
@@ -88,7 +85,6 @@ class Initializer(dialect.Dialect):
         return Function(on_host)
 
 
-@dataclass(eq=False, repr=False)
 class _Repeated(Initializer):
     def _value(self) -> Any:
         raise NotImplementedError
@@ -100,6 +96,7 @@ class _Repeated(Initializer):
         return None if self._is_custom else self._value()
 
 
+@spelling
 class Zero(_Repeated):
     """0 throughout."""
 
@@ -107,6 +104,7 @@ class Zero(_Repeated):
         return 0
 
 
+@spelling
 class One(_Repeated):
     """1 throughout."""
 
@@ -114,7 +112,7 @@ class One(_Repeated):
         return 1
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Constant(_Repeated):
     """`value` throughout: a number, or an array that broadcasts."""
 
@@ -124,7 +122,7 @@ class Constant(_Repeated):
         return self.value
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Uniform(Initializer):
     """Uniform on `[−scale, scale)`."""
 
@@ -134,7 +132,7 @@ class Uniform(Initializer):
         return dialect.centred_uniform("scale", self.scale)
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Normal(Initializer):
     """N(mean, sigma²)."""
 
@@ -145,7 +143,7 @@ class Normal(Initializer):
         return dialect.normal(natives.Normal, "sigma", self.sigma, arguments.real("mean", self.mean))
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class TruncatedNormal(Initializer):
     """N(mean, sigma²), cut to `[a, b]`, which are absolute. They default to 0, −2 and 2.
 
@@ -172,39 +170,37 @@ class TruncatedNormal(Initializer):
         return dialect.normal(natives.TruncatedNormal, "sigma", sigma, mean, cutoff=cutoff)
 
 
-@dataclass(eq=False, repr=False)
-class HeUniform(Initializer):
+@spelling
+class _He(Initializer):
+    negative_slope: float = 0
+    mode: str = "fan_in"
+    nonlinearity: str = "leaky_relu"
+
+    _kind: ClassVar[dialect.Kind]
+
+    def _built_in(self) -> natives.Initializer:
+        name, slope = _nonlinearity("nonlinearity", self.nonlinearity), None
+        if name == "leaky_relu" and self.negative_slope is not None:
+            slope = arguments.real("negative_slope", self.negative_slope)
+        gain = gains.gain(name, slope) / math.sqrt(2)  # ours includes ReLU's
+        return dialect.laid_out(type(self)._kind, gain=gain, mode=dialect.fan_mode("mode", self.mode))
+
+
+@spelling
+class HeUniform(_He):
     """Uniform with variance `gain² / fan`, with the gain of `nonlinearity`."""
 
-    negative_slope: float = 0
-    mode: str = "fan_in"
-    nonlinearity: str = "leaky_relu"
-
-    def _built_in(self) -> natives.Initializer:
-        return _he(natives.HeUniform, self)
+    _kind = natives.HeUniform
 
 
-@dataclass(eq=False, repr=False)
-class HeNormal(Initializer):
+@spelling
+class HeNormal(_He):
     """Normal with variance `gain² / fan`, with the gain of `nonlinearity`."""
 
-    negative_slope: float = 0
-    mode: str = "fan_in"
-    nonlinearity: str = "leaky_relu"
-
-    def _built_in(self) -> natives.Initializer:
-        return _he(natives.HeNormal, self)
+    _kind = natives.HeNormal
 
 
-def _he(kind: dialect.Kind, given: HeUniform | HeNormal) -> natives.Initializer:
-    name, slope = _nonlinearity("nonlinearity", given.nonlinearity), None
-    if name == "leaky_relu" and given.negative_slope is not None:
-        slope = arguments.real("negative_slope", given.negative_slope)
-    gain = gains.gain(name, slope) / math.sqrt(2)  # ours includes ReLU's
-    return dialect.laid_out(kind, gain=gain, mode=dialect.fan_mode("mode", given.mode))
-
-
-@dataclass(eq=False, repr=False)
+@spelling
 class XavierUniform(Initializer):
     """Uniform with variance `2 gain² / (fan_in + fan_out)`."""
 
@@ -214,7 +210,7 @@ class XavierUniform(Initializer):
         return dialect.gained(natives.GlorotUniform, "gain", self.gain)
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class XavierNormal(Initializer):
     """Normal with variance `2 gain² / (fan_in + fan_out)`."""
 
@@ -224,7 +220,7 @@ class XavierNormal(Initializer):
         return dialect.gained(natives.GlorotNormal, "gain", arguments.non_negative("gain", self.gain))
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class VarianceScaling(Initializer):
     """Variance `scale / fan`. `distribution` is `truncated_normal`, `untruncated_normal` or `uniform`."""
 
@@ -241,7 +237,7 @@ class VarianceScaling(Initializer):
         )
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Identity(Initializer):
     """1 on a matrix's main diagonal, and 0 elsewhere."""
 
@@ -249,7 +245,7 @@ class Identity(Initializer):
         return dialect.shared(natives.Identity)
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Sparse(Initializer):
     """N(0, sigma²), with `ceil(sparsity × rows)` zeros in each column."""
 
@@ -263,7 +259,7 @@ class Sparse(Initializer):
         )
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Dirac(Initializer):
     """A convolution that passes its input through, in each of `groups`. It has 3, 4 or 5 axes."""
 
@@ -278,7 +274,7 @@ class Dirac(Initializer):
         return super().writer(block)
 
 
-@dataclass(eq=False, repr=False)
+@spelling
 class Orthogonal(Initializer):
     """`gain` × an orthogonal matrix, whose rows are the first axis."""
 

@@ -13,7 +13,7 @@ from nnparams.init.fans import Axes, Fans, check_fans, roles
 from nnparams.init.laid_out import LaidOut
 from nnparams.init.recipes import checked, recipe
 from nnparams.init.registry import InitializerLike
-from nnparams.random import Key
+from nnparams.random.keys import child
 from nnparams.random.launch import Writer
 
 
@@ -56,7 +56,7 @@ class Blocks(Assembled):
 
     def __init__(
         self,
-        *parts: InitializerLike,
+        *parts: "InitializerLike",
         axis: int = 0,
         layout: str | None = None,
         groups: int | None = None,
@@ -86,11 +86,11 @@ class Blocks(Assembled):
             if first < last:
                 begin = number * size + first - wanted.start
                 index = (*[slice(None)] * axis, slice(begin, begin + last - first))
-                writers.append((write, index, number if initializer.random else None))
+                writers.append((write, index, str(number) if initializer.random else ""))
 
         def write_blocks(out: Array, digest: bytes) -> None:
-            for write, index, number in writers:
-                write(out[index], b"" if number is None else Key.from_digest(digest)[number].digest)
+            for write, index, name in writers:
+                write(out[index], child(digest, name) if name else b"")
 
         return devices.bind(block.device, write_blocks)
 

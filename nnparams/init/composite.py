@@ -13,6 +13,8 @@ from nnparams.init.registry import get
 from nnparams.random.launch import Writer
 from nnparams.scopes import scoped
 
+DEEPEST = 64  # each level takes several of Python's 1000 frames
+
 
 def part(name: str, spec: Any) -> Initializer:
     return get(spec)
@@ -21,7 +23,7 @@ def part(name: str, spec: Any) -> Initializer:
 class Composite(Initializer):
     """Draws, and depends on the axes, if one of its parts does. It writes through their `_writer`."""
 
-    _is_random = True
+    _is_random, _depth = True, 0
 
     @property
     def _parts(self) -> tuple[Initializer, ...]:
@@ -29,7 +31,11 @@ class Composite(Initializer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        depth = 1 + max(part._depth if isinstance(part, Composite) else 0 for part in self._parts)
+        if depth > DEEPEST:
+            raise ValueError(f"the composition is nested too deeply; the limit is {DEEPEST} levels")
         self._settle(
+            _depth=depth,
             _is_random=any(part.random for part in self._parts),
             _computes_whole=not all(part.is_local for part in self._parts),
         )

@@ -100,7 +100,12 @@ class MappedInitializer(Elementwise):
 
     def _apply(self, values: Array) -> Array:
         for strip in (values[span] for span in pieces.strips(values)):
-            strip[...] = self._checked_result(self.function(strip), strip)
+            try:
+                result = self.function(strip)
+            except Exception as error:
+                error.add_note(f"The function of {self!r} is called with a flat array, and returns one.")
+                raise
+            strip[...] = self._checked_result(result, strip)
         return values
 
     def _checked_result(self, result: Any, values: Array) -> Array:

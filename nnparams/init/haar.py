@@ -53,7 +53,9 @@ def _gram(vectors: Array) -> Array:
 def _inverse_of_lower(xp: Any, lower: Array) -> Array:
     """Invert the small triangles on the diagonal, then join neighbours: far quicker than a general solver."""
     batch, size, _ = lower.shape
-    padded = max(1 << (size - 1).bit_length(), _SMALL_TRIANGLE)
+    if size <= _SMALL_TRIANGLE:
+        return xp.linalg.inv(lower)
+    padded = 1 << (size - 1).bit_length()
     result = xp.zeros((batch, padded, padded), lower.dtype)
     _diagonal(xp, result)[...] = 1
     result[:, :size, :size] = lower

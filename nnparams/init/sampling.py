@@ -9,7 +9,8 @@ from nnparams.arguments import MOST_ELEMENTS
 from nnparams.devices import Array
 from nnparams.init import pieces
 from nnparams.init.block import Block, write_nothing
-from nnparams.random import Key, laws
+from nnparams.random import laws
+from nnparams.random.keys import child
 from nnparams.random.launch import Writer
 from nnparams.random.laws import Law
 
@@ -58,7 +59,7 @@ def _with_other_modulus(piece: Block, law: Law) -> pieces.Values:
 
     def draw(digest: bytes) -> Array:
         values = draw_normal(digest)
-        on_disk = draw_uniform(Key.from_digest(digest)["modulus"].digest) if is_disk else None
+        on_disk = draw_uniform(child(digest, "modulus")) if is_disk else None
         for span in pieces.strips(values):
             x, y = values[span].real, values[span].imag
             squares = x * x + y * y

@@ -8,7 +8,8 @@ from nnparams.init import sampling
 from nnparams.init.base import Initializer
 from nnparams.init.block import Block
 from nnparams.init.recipes import checked, recipe
-from nnparams.random import Key, laws
+from nnparams.random import laws
+from nnparams.random.keys import child
 from nnparams.random.launch import Writer
 
 _STRIP_ELEMENTS = 1 << 17  # on a CPU, so that a strip of columns stays in the cache
@@ -56,7 +57,7 @@ class Sparse(Initializer):
         def write(out: Array, digest: bytes) -> None:
             draw_values(out, digest)
             parts = (out.real, out.imag) if out.dtype.kind == "c" else (out,)
-            places = Key.from_digest(digest)["zeros"].digest
+            places = child(digest, "zeros")
 
             def thin(strip: tuple) -> None:
                 span, allocate, draw_words = strip

@@ -22,6 +22,11 @@ def _hash(message: bytes) -> bytes:
     return blake2b(message, digest_size=DIGEST_SIZE).digest()
 
 
+def child(digest: bytes, name: str) -> bytes:
+    """The digest of a key's child, for a name with no dot."""
+    return _hash(b"name:" + digest + name.encode())
+
+
 def _is_integer(value: object) -> bool:
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
@@ -77,7 +82,7 @@ class Key:
             raise ValueError(f"the name {name!r} has an empty part; write it like 'encoder.weight'")
         digest = self._digest
         for part in parts:
-            digest = _hash(b"name:" + digest + part.encode())
+            digest = child(digest, part)
         return Key.from_digest(digest)
 
     def __eq__(self, other: object) -> bool:

@@ -215,6 +215,7 @@ def test_chainers_links_set_dtypes_copy_and_pickle(chainer):
     assert L.Linear(3, 2, initialW=ours.Normal(dtype="float64")).W.dtype == np.float64
     with chainer.using_config("dtype", np.float16):
         assert L.Linear(3, 2, initialW=ours.Normal()).W.dtype == np.float16
+        assert ours.generate_array(ours.Normal(), 3, np).dtype == np.float16
     norm = L.BatchNormalization(3, dtype=np.float64, initial_gamma=ours.Constant(2))  # it assigns .dtype
     assert_same_bits(norm.gamma.array, np.full(3, 2.0))
 

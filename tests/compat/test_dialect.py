@@ -91,6 +91,12 @@ def test_its_config_gives_the_same_values(initializer):
     assert_same_bits(loaded.generate(SHAPE, rng=1), initializer.generate(SHAPE, rng=1))
 
 
+@pytest.mark.parametrize("initializer", BUILT_IN, ids=repr)
+def test_a_bad_keyword_names_the_class(initializer):
+    with pytest.raises(TypeError, match=rf"^{type(initializer).__name__}\b.*'size'"):
+        type(initializer)(size=4)
+
+
 def test_a_window_of_a_trillion_elements():
     shape, window = (10**6, 10**6), np.s_[-2:, -2:]
     expected = init.HeUniform().generate(shape, rng=1, window=window)

@@ -1,5 +1,6 @@
 """Scaling, `map`, `Blocks` and `Icnr`."""
 
+import functools
 import json
 import math
 import pickle
@@ -217,6 +218,7 @@ def test_compositions_print_as_they_are_written():
     [
         (lambda: init.Blocks(0, 1, 0, 0), ValueError, "size 6, which 4 blocks do not divide"),
         (lambda: init.Blocks(0, axis=2), ValueError, "axis=2 is not an axis"),
+        (lambda: functools.reduce(init.Blocks, range(99)), ValueError, "limit is 64 levels"),
         (lambda: init.Blocks(), ValueError, "no blocks"),
         (lambda: init.Blocks(0, "nromal"), ValueError, "did you mean 'Normal'"),
         (lambda: init.Blocks(0, init.Normal(std=1e5)), ValueError, "float16 ends"),
