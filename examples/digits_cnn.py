@@ -38,4 +38,4 @@ for epoch in (progress := trange(EPOCHS)):
 
 model.eval()
 with no_grad():
-    print(f"held-out accuracy: {np.mean(model(x_test).argmax(axis=1) == y_test):.1%}")
+    print(f"held-out accuracy: {np.mean(model(x_test).numpy().argmax(axis=1) == y_test):.1%}")

@@ -62,6 +62,6 @@ for step in (progress := trange(STEPS)):
 
 tokens = data.integers(DIGITS, size=(1000, LENGTH))
 with no_grad():
-    guesses = model(tokens).argmax(axis=-1)
+    guesses = model(tokens).numpy().argmax(axis=-1)
 print(tokens[0], "->", guesses[0])
 print(f"held-out accuracy: {np.mean((guesses == np.sort(tokens)).all(axis=1)):.1%}")

@@ -14,7 +14,8 @@ optimizer = optim.Adam(model.parameters(), lr=0.05)
 
 for _ in trange(500):
     optimizer.zero_grad()
-    nn.binary_cross_entropy(model(x), y).backward()
+    loss = nn.binary_cross_entropy(model(x), y)
+    loss.backward()
     optimizer.step()
 
 predictions = model(x).numpy()

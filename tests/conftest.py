@@ -4,23 +4,16 @@ import sys
 import hypothesis
 import pytest
 
-from tests import fake_cupy as stand_in
+NEED_A_GPU = {"cuda", "two_gpus", "emulated", "torch_cuda"}  # fixtures and markers
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("quick")
 
 
-@pytest.fixture
-def fake_cupy(monkeypatch):
-    """The strict stand-in, which `import cupy` finds for the length of one test."""
-    monkeypatch.setitem(sys.modules, "cupy", stand_in)
-    return stand_in
-
-
 @pytest.hookimpl(tryfirst=True)  # ahead of the selection by `-m`
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"cuda", "two_gpus"} & set(item.fixturenames) or item.get_closest_marker("torch_cuda"):
+        if NEED_A_GPU & {*item.fixturenames, *(marker.name for marker in item.iter_markers())}:
             item.add_marker("gpu")
 
 
@@ -28,8 +21,15 @@ def pytest_runtest_setup(item):
     # A CuPy that is installed but does not work fails its tests: skipping them would hide the fault.
     if item.get_closest_marker("gpu") and not importlib.util.find_spec("cupy"):
         pytest.skip("needs CuPy; `python dev.py emulate` runs it with no GPU")
+    if item.get_closest_marker("emulated") and not is_emulated():
+        pytest.skip("needs the emulated GPUs")
     if item.get_closest_marker("torch_cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA build of PyTorch, and a GPU")
+
+
+def is_emulated():
+    importlib.import_module("cupy")
+    return "tests.hostgpu.driver" in sys.modules
 
 
 def gpu_count():

@@ -38,7 +38,7 @@ def _load(text, is_path):
     ptx = Path(text.decode()).read_text() if is_path else text.decode()
     try:
         return ctypes.CDLL(_compiled(translate.to_c(ptx)), os.RTLD_NOW)._handle
-    except Exception:
+    except BaseException:
         traceback.print_exc()
         (CACHE / "untranslated.ptx").write_text(ptx)
         return None
@@ -48,7 +48,7 @@ def _load(text, is_path):
 def _call(name, arguments, count):
     try:
         libraries.CALLED_FROM_C[name.decode()](*arguments[:count])
-    except Exception:
+    except BaseException:
         traceback.print_exc()
         return 1
     return 0
@@ -59,9 +59,17 @@ def _runtime():
     return ctypes.CDLL(_compiled((HERE / "runtime.c").read_text()), ctypes.RTLD_GLOBAL)
 
 
+def _variable(name):
+    return ctypes.c_long.in_dll(_runtime(), f"hostgpu_{name}").value
+
+
 def launches():
     """How many kernels have been launched, not counting cuBLAS's and the like."""
-    return ctypes.c_long.in_dll(_runtime(), "hostgpu_launches").value
+    return _variable("launches")
+
+
+def last_launch():
+    return {name: _variable(f"last_{name}") for name in ("device", "stream")}
 
 
 def start():

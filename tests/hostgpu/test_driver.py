@@ -1,12 +1,9 @@
 """What only the emulator does, or survives."""
 
-import sys
-
 import pytest
 
 cupy = pytest.importorskip("cupy")
-driver = sys.modules.get("tests.hostgpu.driver")
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(driver is None, reason="the GPUs are real")]
+pytestmark = pytest.mark.emulated
 
 
 def test_a_misaligned_store_is_an_error():
@@ -28,6 +25,8 @@ def test_a_routine_with_no_host_version_is_an_error():
 
 
 def test_launches_are_counted():
+    from tests.hostgpu import driver
+
     x, before = cupy.zeros(3), driver.launches()
     x * x + x
     assert driver.launches() == before + 2
