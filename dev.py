@@ -83,7 +83,7 @@ def floors(*arguments):
     ranges = " ".join([setup["options"]["install_requires"], extras["jax"], extras["dask"]])
     oldest = [re.sub(r">=([\d.]+).*", r"==\1", requirement) for requirement in ranges.split()]
     # The tests' clients of JAX and Dask are named so that pip finds releases of them that fit.
-    environment = beside_base("floors", ["--no-warn-conflicts", *oldest, "flax", "distributed"])
+    environment = beside_base("floors", ["--upgrade", "--no-warn-conflicts", *oldest, "flax", "distributed"])
     run(environment, "-m", "pytest", *(f"--ignore-glob=tests/{name}" for name in NOT_CORE), *arguments)
 
 
