@@ -76,7 +76,6 @@ def start():
     CACHE.mkdir(exist_ok=True)
     os.environ.update(
         CUPY_COMPILE_WITH_PTX="1",
-        CUPY_NVRTC_USE_PCH="1",
         CUPY_CACHE_DIR=str(CACHE / "ptx"),
         CUPY_CI="hostgpu",  # or CuPy insists on finding the libraries that `libraries` replaces
     )
