@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.autodiff import operation, raw
+from nnparams.autodiff import masked, operation, raw
 from nnparams.devices import Array
 from nnparams.nn.inputs import in_working_precision
 
@@ -20,6 +20,7 @@ def _softmax_forward(x: Array, axis: Any) -> Array:
 
 
 def _softmax_rule(g: Any, z: Any, x: Any, axis: Any) -> Any:
+    g = masked(g, z != 0)
     gradient = g - (g * z).sum(axis=axis, keepdims=True)
     gradient *= z
     return gradient

@@ -203,6 +203,8 @@ def test_half_precision_reductions_accumulate_in_float32(dtype):
         nn.ThresholdReLU(0),
         lambda x: nn.dropout(x, 1),
         lambda x: nn.MaxPool2d((1, 2))(np.concatenate([x, np.zeros(1)])[None, None]),
+        lambda x: nn.softmax(np.append(x, -np.inf)),
+        lambda x: nn.cross_entropy(np.stack([x, x - np.inf]), [-100, -100]),
         lambda x: np.maximum(x, 0),
         lambda x: np.fmax(0, x),
         lambda x: -np.minimum(-x, 0),
