@@ -39,6 +39,15 @@ def test_windows_around_the_batch_size(rows, width, before, after, dtype):
     assert_same_bits(init.Normal().generate(shape, dtype=dtype, rng=2, window=window), expected)
 
 
+@settings(max_examples=100)
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 3), st.sampled_from(DTYPES))
+def test_a_transposed_array_gets_the_same_bits_and_its_margin_none(rows, columns, margin, dtype):
+    expected = init.Uniform(low=1, high=2).generate((rows, columns), dtype=dtype, rng=6)
+    memory = np.zeros((columns, rows + margin), expected.dtype)
+    assert_same_bits(init.Uniform(low=1, high=2)(memory.T[:rows], rng=6), expected)
+    assert not memory[:, rows:].any()
+
+
 def test_a_window_with_more_axes_than_a_kernel_takes():
     shape, window = (3,) * 11, (slice(1, 3),) * 11
     expected = init.Uniform().generate(shape, rng=3)[window]

@@ -7,7 +7,7 @@ from nnparams.jit.maths import at_least, at_most
 from nnparams.jit.memory import Pointer
 from nnparams.jit.parallelism import divide
 from nnparams.jit.tracing import current
-from nnparams.jit.values import INT64, Value, consecutive, interleave, shuffle, where
+from nnparams.jit.values import INT64, UINT64, Value, consecutive, interleave, shuffle, where
 from nnparams.random.kernels.job import Job
 from nnparams.random.kernels.philox import Key
 
@@ -23,11 +23,15 @@ def _lanes(bits: int) -> int:
 def _list_blocks(indices: Pointer, first: Value, rows: Value, index_step: Value, blocks: Value) -> Value:
     """List each row's blocks, pad the list to whole groups, and return its length."""
     lanes = _lanes(64)
-    for row in loop(rows):
-        for block in loop(0, blocks, lanes):  # what runs over is replaced by the next row
-            indices[consecutive(row * blocks + block, lanes)] = consecutive(
-                ((first + row * index_step) >> 2) + block, lanes
-            )
+    with when(blocks == 1):
+        for row in loop(0, rows, lanes):
+            several = consecutive(row, lanes)
+            indices[several] = (first + several * index_step).to(UINT64) >> 2
+    with when(blocks > 1):
+        for row in loop(rows):
+            start = (first + row * index_step) >> 2
+            for block in loop(0, blocks, lanes):  # what runs over is replaced by the next row
+                indices[consecutive(row * blocks + block, lanes)] = consecutive(start + block, lanes)
     indices[consecutive(rows * blocks, GROUP)] = 0
     return (rows * blocks + GROUP - 1) & -GROUP
 
