@@ -8,7 +8,7 @@ from nnparams.init.diagonal import Bilinear, Dirac, Identity
 from nnparams.init.distributions import Normal, TruncatedNormal, Uniform
 from nnparams.init.elementwise import MappedInitializer, ScaledInitializer
 from nnparams.init.orthogonal import DeltaOrthogonal, Orthogonal
-from nnparams.init.plan import KEEP, Plan
+from nnparams.init.plan import DEFAULT, KEEP, Plan
 from nnparams.init.registry import get, register
 from nnparams.init.scaled import (
     GlorotNormal,
@@ -26,6 +26,7 @@ XavierUniform, XavierNormal = GlorotUniform, GlorotNormal
 KaimingUniform, KaimingNormal = HeUniform, HeNormal
 
 __all__ = [
+    "DEFAULT",
     "KEEP",
     "Bilinear",
     "Blocks",

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from nnparams.arguments import Shape
 from nnparams.init.base import Initializer
-from nnparams.tables import format_table
+from nnparams.tables import fold, format_table
 
 
 class Keep(enum.Enum):
@@ -20,16 +20,25 @@ KEEP: Final = Keep.KEEP
 """In a rule: leave the parameter's values as they are."""
 
 
+class Default(enum.Enum):
+    DEFAULT = "DEFAULT"
+
+
+DEFAULT: Final = Default.DEFAULT
+"""In a rule: the usual distribution of the parameter's layer, whatever the model around it would do."""
+
+
 class Step(NamedTuple):
     name: str
     shape: Shape
-    initializer: Initializer | Keep
+    initializer: Initializer | Keep | str
+    """A string describes values that no initializer gives, such as those of a model's own arithmetic."""
     rule: str
-    """The rule that won the parameter, or `"default"`."""
+    """The rule that won the tensor, or else where its initializer comes from, such as `"default"`."""
 
 
 class Plan(Mapping[str, Step]):
-    """Each parameter's step, by its first name. It prints as a table."""
+    """Each parameter's step, by its first name. It prints as a table, with repeated layers folded."""
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._steps = {step.name: step for step in steps}
@@ -44,7 +53,8 @@ class Plan(Mapping[str, Step]):
         return len(self._steps)
 
     def __repr__(self) -> str:
-        rows = [
-            (name, str(shape), repr(initializer), rule) for name, shape, initializer, rule in self.values()
-        ]
-        return format_table(("parameter", "shape", "initializer", "rule"), rows)
+        rows = (
+            (name, str(shape), initializer if isinstance(initializer, str) else repr(initializer), rule)
+            for name, shape, initializer, rule in self.values()
+        )
+        return format_table(("parameter", "shape", "initializer", "rule"), fold(rows))

@@ -8,8 +8,9 @@ from nnparams.arguments import Shape
 from nnparams.dtypes import DTypeLike
 from nnparams.init.base import Initializer
 from nnparams.init.fans import Axes
-from nnparams.init.plan import KEEP, Keep, Plan, Step
+from nnparams.init.plan import DEFAULT, KEEP, Default, Keep, Plan, Step
 from nnparams.init.registry import InitializerLike, get
+from nnparams.tables import listed
 
 Rules = Mapping[Any, InitializerLike] | Callable[[str, Any, Shape], InitializerLike] | None
 
@@ -30,11 +31,29 @@ class Slot(NamedTuple):
     shape: Shape
     dtype: DTypeLike
     default: Initializer | None
+    """The usual one for its layer."""
+    fallback: "Step | Refusal | None" = None
+    """What it gets, in place of `default`, where no rule matches. A `KEEP` here overrides the rules too."""
+    name: str = ""
+    """Its name, if that is not its first use's."""
+    yields_to: Use | None = None
+    """The weight that it is derived from. A rule that also matches that one is not meant for this."""
+
+
+class Refusal(NamedTuple):
+    """Why a tensor needs a rule. `message` has `{}` for the names."""
+
+    message: str
+
+
+_UNKNOWN = Refusal(
+    "no initializer is known for {}; add a rule for each, with init.KEEP to leave its values as they are"
+)
 
 
 class _Match(NamedTuple):
     use: Use
-    initializer: Initializer | Keep
+    initializer: Initializer | Keep | Default
     selector: Any
 
 
@@ -45,8 +64,8 @@ def join(prefix: str, name: str) -> str:
     return ".".join(part for part in (prefix.strip("."), name) if part)
 
 
-def _resolved(spec: InitializerLike) -> Initializer | Keep:
-    return KEEP if spec is KEEP else get(spec)
+def _resolved(spec: InitializerLike) -> Initializer | Keep | Default:
+    return spec if spec is KEEP or spec is DEFAULT else get(spec)
 
 
 def _parts(selector: Any) -> tuple[Any, str]:
@@ -90,6 +109,12 @@ def _fitted(match: _Match, slot: Slot) -> Initializer | Keep:
     use, initializer, selector = match
     if initializer is KEEP:
         return KEEP
+    if initializer is DEFAULT:
+        if slot.default is None:
+            raise ValueError(
+                f"{use.name} has no init.DEFAULT, as no built-in layer explains it; give it an initializer"
+            )
+        return slot.default
     layer = type(use.layer).__name__
     is_gain = len(slot.shape) == 1 and use.name.rpartition(".")[2] == "weight"
     if is_gain and initializer.random and isinstance(selector, str):
@@ -108,39 +133,57 @@ def _fitted(match: _Match, slot: Slot) -> Initializer | Keep:
     return initializer
 
 
-def make_plan(slots: Iterable[Slot], rules: Rules, prefix: str = "") -> Plan:
-    """Choose and check an initializer for each parameter. Nothing is drawn or written."""
+def make_plan(
+    slots: Iterable[Slot], rules: Rules, prefix: str = "", whole: Sequence[tuple[str, type]] | None = None
+) -> Plan:
+    """Choose and check an initializer for each parameter. Nothing is drawn or written.
+
+    `whole` has the name and layer class of each parameter in the model that the slots are a part of.
+    """
     matches = _matcher({} if rules is None else rules)
-    steps, winners, uncovered = [], set(), []
+    steps, winners, names = [], set(), []
+    refused: dict[Refusal, list[str]] = {}
     for slot in slots:
-        name = slot.uses[0].name
-        if match := next(iter(matches(slot)), None):
+        names.append(name := slot.name or slot.uses[0].name)
+        taken = (
+            {match.selector for match in matches(slot._replace(uses=[slot.yields_to]))}
+            if slot.yields_to
+            else ()
+        )
+        match = next((match for match in matches(slot) if match.selector not in taken), None)
+        step = slot.fallback or (
+            Step(name, slot.shape, slot.default, "default") if slot.default else _UNKNOWN
+        )
+        if match:
             winners.add(match.selector)
-            steps.append(Step(name, slot.shape, _fitted(match, slot), _describe(match.selector)))
-        elif slot.default is not None:
-            steps.append(Step(name, slot.shape, slot.default, "default"))
-        else:
-            uncovered.append(name)
+            if isinstance(step, Refusal) or step.initializer is not KEEP:
+                step = Step(name, slot.shape, _fitted(match, slot), _describe(match.selector))
+        if isinstance(step, Refusal):
+            refused.setdefault(step, []).append(name)
             continue
+        steps.append(step)
         try:
-            if (initializer := steps[-1].initializer) is not KEEP:
-                initializer.check(slot.shape, slot.dtype)
+            if isinstance(step.initializer, Initializer):
+                step.initializer.check(slot.shape, slot.dtype)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"{name} cannot take {initializer!r}: {error}") from None
+            raise type(error)(f"{name} cannot take {step.initializer!r}: {error}") from None
 
     # A pipeline stage shares the whole model's rules, so some may be for other stages.
-    idle = (
-        [rule for rule in rules if rule not in winners] if isinstance(rules, Mapping) and not prefix else []
-    )
-    if idle:
-        names = [step.name for step in steps] + uncovered
+    if isinstance(rules, Mapping) and (whole is not None or not prefix):
+        here = set(names)
+        elsewhere = [(name, kind) for name, kind in whole or () if name not in here]
+        if idle := [rule for rule in rules if rule not in winners and not _selects_any(rule, elsewhere)]:
+            raise ValueError(
+                f"no parameter is won by the rule for {', '.join(map(_describe, idle))}; correct it, or move "
+                f"it before a wider rule. The names are {listed(names)}"
+            )
+    if refused:
         raise ValueError(
-            f"no parameter is won by the rule for {', '.join(map(_describe, idle))}; correct it, or move it "
-            f"before a wider rule. The names are {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}"
-        )
-    if uncovered:
-        raise ValueError(
-            f"no initializer is known for {', '.join(uncovered)}; add a rule for each, "
-            "with init.KEEP to leave its values as they are"
+            ". Also, ".join(refusal.message.format(listed(each)) for refusal, each in refused.items())
         )
     return Plan(steps)
+
+
+def _selects_any(selector: Any, parameters: list[tuple[str, type]]) -> bool:
+    wanted, glob = _parts(selector)
+    return any(fnmatchcase(name, glob) and issubclass(kind, wanted) for name, kind in parameters)

@@ -94,7 +94,7 @@ def _shard(place: Place, plan: init.Plan, prefix: str, root: Key, window: Window
         for number, twin in enumerate(place.twins):
             step = plan[place.name(prefix, index, twin)]
             term = np.empty_like(layer) if number else layer
-            if step.initializer is init.KEEP:
+            if not isinstance(step.initializer, init.Initializer):
                 layer[...] = _present(old, window)[local]
                 break
             twin.fill(term, window[depth:], step.initializer, root[step.name])
