@@ -56,7 +56,7 @@ def save(path: str | os.PathLike[str], model: Module, optimizer: Optimizer | Non
     specs = {name: Spec(array.shape, array.dtype.name) for name, array in tensors.items()}
     with tensorfiles.replacing(target) as file:
         tensorfiles.write_tensors(
-            file, specs, lambda name: devices.to_device(tensors[name], "cpu"), {_RECORD: json.dumps(record)}
+            file, specs, lambda name: [devices.to_device(tensors[name], "cpu")], {_RECORD: json.dumps(record)}
         )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -75,16 +75,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_tensors(
-    file: BinaryIO, specs: Mapping[str, Spec], values: Callable[[str], np.ndarray], metadata: dict[str, str]
-) -> None:
-    """Write the header, and then `values(name)` for each tensor in turn. The library would need them all."""
-    header: dict[str, Any] = {_METADATA: metadata}
+def check_specs(specs: Mapping[str, Spec]) -> None:
     for name, spec in specs.items():
         if spec.dtype not in _CODES:
             raise TypeError(f"{name} has dtype {spec.dtype}, which cannot be saved; use {', '.join(_CODES)}")
         if name == _METADATA:
             raise ValueError(f"safetensors keeps the name {name} for itself; rename that tensor")
+
+
+def write_tensors(
+    file: BinaryIO,
+    specs: Mapping[str, Spec],
+    values: Callable[[str], Iterable[np.ndarray]],
+    metadata: dict[str, str],
+) -> None:
+    """Write the header, and then each tensor's pieces, `values(name)`. The library would need them all."""
+    check_specs(specs)
+    header: dict[str, Any] = {_METADATA: metadata}
     # With the widest types first, each tensor is aligned.
     names, end = sorted(specs, key=lambda name: -_numpy_dtype(specs[name].dtype).itemsize), 0
     for name in names:
@@ -95,7 +102,7 @@ def write_tensors(
     text += b" " * (-len(text) % 8)
     file.write(len(text).to_bytes(8, "little") + text)
     for name in names:
-        file.write(_as_bytes(values(name)).data)
+        file.writelines(_as_bytes(piece).data for piece in values(name))
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """Processes that each make a part of one array must draw from one key."""
 
-from nnparams.random import Generator, RngLike, global_generator
+from nnparams.random import Generator, global_generator
 
 
-def check_seeded(rng: RngLike) -> None:
+def check_seeded(rng: object) -> None:
     source = global_generator if rng is None else rng
     if isinstance(source, Generator) and not source.state["seeded"]:
         raise ValueError(

@@ -1,6 +1,7 @@
 """The checks that each rank of a gloo group runs. Starting a group is slow, so one runs them all."""
 
 import datetime
+import functools
 import itertools
 import math
 import os
@@ -15,7 +16,8 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import nnparams
-from nnparams.interop.torch import fill_, initialize
+from nnparams.interop.torch import deferred, fill_, initialize
+from tests.interop.builders import BUILDERS, Holder
 from tests.interop.helpers import assert_same_state
 
 RULES = {"up.weight": "he_normal"}
@@ -127,7 +129,7 @@ def check_model(device, data_mesh, tensor_mesh=None):
     for seed in (4, 5):  # the second time, after a forward pass that leaves the root gathered
         with CommDebugMode() as traffic:
             initialize(model, RULES, rng=seed, device="cpu")
-        assert traffic.get_total_counts() == 0
+        assert traffic.get_total_counts() <= 2  # the key, along each axis of the mesh
         initialize(plain, RULES, rng=seed)
         assert model.head.weight is model.embed.weight
         assert_same_state(gathered(model.eval()), plain.state_dict())
@@ -138,6 +140,47 @@ def check_model(device, data_mesh, tensor_mesh=None):
         each(tokens).square().mean().backward()
         torch.optim.SGD(each.parameters(), lr=0.1).step()
     torch.testing.assert_close(gathered(model), dict(plain.state_dict()))
+
+
+def check_disagreement(mesh):
+    """Only the last rank is at fault, and every rank must hear of it."""
+    odd = dist.get_rank() == dist.get_world_size() - 1
+    sharded = fully_shard(deferred(nn.Linear, 4, 4), mesh=mesh)
+    for model in sharded, nn.parallel.DistributedDataParallel(Model()):
+        for rng in nnparams.Key(nnparams.Generator()), 7 + odd:
+            with pytest.raises(ValueError, match="differs from another rank's"):
+                initialize(model, rng=rng, device="cpu")
+    assert sharded.weight.is_meta
+    with pytest.raises(ValueError, match="recorded different values"):
+        initialize(
+            fully_shard(deferred(lambda: Holder(w=torch.tensor([1.0, odd]))), mesh=mesh), rng=7, device="cpu"
+        )
+
+
+def check_deferred(build, data_mesh, tensor_mesh=None, rules=None):
+    model, plain = deferred(build), deferred(build)
+    if tensor_mesh:
+        styles = {
+            "*.*.*.*.q_proj": ColwiseParallel(),
+            "*.*.*.*.o_proj": RowwiseParallel(),
+            "lm_head": ColwiseParallel(),
+        }
+        parallelize_module(model, tensor_mesh, styles)
+        model.tie_weights()
+    blocks = [layer for name, layer in model.named_modules() if name.rpartition(".")[2].isdecimal()]
+    for layer in *reversed(blocks), model:
+        fully_shard(layer, mesh=data_mesh)
+    for each in model, plain:
+        initialize(each, rules, rng=7, device="cpu")
+    assert_same_state(gathered(model), plain.state_dict())
+    assert_same_state(dict(model.named_buffers()), dict(plain.named_buffers()))
+
+
+def check_architectures(data_mesh, tensor_mesh=None):
+    from tests.interop.configs import MODELS
+
+    for name in ["llama", "mixtral"] + ["mamba"] * (not tensor_mesh):
+        check_deferred(functools.partial(*MODELS[name]), data_mesh, tensor_mesh)
 
 
 def main(rank, size, store):
@@ -154,11 +197,18 @@ def main(rank, size, store):
     check_ddp()
     for device in ("meta", "cpu"):
         check_model(device, line)
+    if size > 1:
+        check_disagreement(line)
+    check_architectures(line)
+    check_deferred(BUILDERS["slices"], line)
+    check_deferred(BUILDERS["parametrized"], line, rules={((nn.Conv1d, nn.Linear), "*.weight"): "he_normal"})
     if size == 4:
         square = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
         check_tensors(square)
         check_model("meta", square)
         check_model("meta", square["data"], square["tensor"])
+        check_disagreement(square)
+        check_architectures(square["data"], square["tensor"])
     dist.barrier()
     dist.destroy_process_group()
     # gloo's workers outlive the group, and one that frees a tensor while Python finalizes aborts.

@@ -119,11 +119,11 @@ class OffsetNorm(nn.LayerNorm):
         (Adapted(), "low_rank"),
         (Transposed(), "weight"),
         (OffsetNorm(3, bias=False), "weight"),
-        (nn.utils.parametrizations.spectral_norm(nn.Linear(3, 5)), "parametrizations.weight.original"),
+        (nn.utils.parametrizations.orthogonal(nn.Linear(3, 5)), "parametrizations.weight.original"),
     ],
 )
 def test_nothing_is_assumed_of_what_a_layer_has_changed(layer, unknown):
-    with pytest.raises(ValueError, match=f"no initializer is known for {unknown};"):
+    with pytest.raises(ValueError, match=f"no initializer is known for {unknown}[;,]"):
         initialize(layer)
     initialize(layer, {unknown: 0.5})
     assert (layer.get_parameter(unknown) == 0.5).all()

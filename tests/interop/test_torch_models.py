@@ -237,7 +237,7 @@ def test_buffers_take_the_given_values_only_on_meta():
         ({"aliases": {"a": "b"}}, ValueError, "no such parameter"),
         ({"aliases": {"bias": "weight"}}, ValueError, "differ in shape"),
         ({"aliases": {"bias": 3}}, TypeError, "aliases holds 3"),
-        ({"rng": torch.Generator()}, TypeError, "not a source of randomness"),
+        ({"rng": "7"}, TypeError, "not a source of randomness"),
         ({"rules": {"weight": lambda array: None}}, ValueError, "unwritten"),
     ],
 )

@@ -40,7 +40,10 @@ def tied(parameters: list[Entry], aliases: Aliases, prefix: str) -> list[Entry]:
     """The parameters, each with the names that it has in the whole model."""
     if not isinstance(aliases, Mapping):
         raise TypeError(f"aliases={aliases!r} is not a dict; write it like {{'head.weight': 'embed.weight'}}")
+    if not aliases:
+        return parameters
     by_name = {place.name: entry for entry in parameters for place in entry.places}
+    here = set(by_name)
     for pair in aliases.items():
         later, first = (by_name.setdefault(place.name, Entry([], [place])) for place in map(_place, pair))
         if later is not first:
@@ -55,4 +58,20 @@ def tied(parameters: list[Entry], aliases: Aliases, prefix: str) -> list[Entry]:
             raise ValueError(f"aliases ties {names}, but the model has no such parameter; correct the names")
         if len({(tensor.shape, tensor.dtype) for tensor in entry.tensors}) > 1:
             raise ValueError(f"aliases ties {names}, but they differ in shape or dtype; correct the names")
+        if entry.tensors and not here.issuperset(place.name for place in entry.places):
+            _check_padding(entry, [alias for pair in aliases.items() for alias in pair])
     return [entry for entry in entries if entry.tensors]
+
+
+def _check_padding(entry: Entry, given: list[Alias]) -> None:
+    """Only this stage can see that its table has a padding row, which the others must zero too."""
+    for name, path in entry.places:
+        if (
+            name in given
+            and type(path[-1]) is not LayerOfAnotherStage
+            and getattr(path[-1], "padding_idx", None) is not None
+        ):
+            raise ValueError(
+                f"aliases gives {name} by name alone, so other stages cannot know of its padding row; "
+                f"write ({name!r}, layer) on every stage, or build the model with deferred"
+            )

@@ -1,4 +1,4 @@
-"""The values of a meta model's buffers."""
+"""`buffers=`: values that the user gives for buffers and tensor attributes."""
 
 import numbers
 from collections.abc import Mapping
@@ -9,48 +9,34 @@ import numpy as np
 import torch
 
 from nnparams import devices, dtypes
-from nnparams.interop.torch import layers, shards
+from nnparams.interop.torch import layers
 from nnparams.interop.torch.inventory import Entry
 
 
-def starting_values(buffers: list[Entry], given: Mapping[str, Any], prefix: str) -> dict[str, torch.Tensor]:
-    """For each meta buffer by name, a tensor of its shape and dtype."""
+def given_values(buffers: list[Entry], given: Mapping[str, Any], is_part: bool) -> dict[str, Any]:
+    """What `buffers=` gives to each entry, by name."""
     if not isinstance(given, Mapping) or not all(isinstance(glob, str) for glob in given):
         raise TypeError(f"buffers={given!r} does not map globs to values; write it like {{'*.mask': mask}}")
-    values, used, uncovered = {}, set(), []
-    for entry in buffers:
-        (buffer,), first = entry.tensors, entry.places[0]
-        value = layers.starting_value(first.layer, first.attribute)
-        if value is None:
-            globs = [glob for glob in given if any(fnmatchcase(place.name, glob) for place in entry.places)]
-            used.update(globs[:1])
-            value = given[globs[0]] if globs else None
-        if buffer.is_meta and value is None:
-            uncovered.append(entry.name)
-        elif buffer.is_meta:
-            values[entry.name] = _fitted(entry.name, value, buffer)
-    if uncovered:
-        raise ValueError(
-            f"no value is known for the meta buffers {', '.join(uncovered)}; "
-            f"give each one, as in buffers={{{uncovered[0]!r}: tensor}}"
-        )
-    if not prefix and (idle := [glob for glob in given if glob not in used]):
+    globs = [glob for glob in given if not set(glob).isdisjoint("*?[")]
+    values, used = {}, set()
+    for entry in buffers if given else ():
+        first = entry.places[0]
+        # A catch-all is for what nothing else explains, so a norm's statistics must be asked for by name.
+        is_known = layers.starting_value(first.layer, first.attribute) is not None
+        selectors = [place.name for place in entry.places if place.name in given] or [
+            glob
+            for glob in globs
+            if any(fnmatchcase(place.name, glob) for place in entry.places)
+            and (not is_known or first.attribute in glob)
+        ][:1]
+        used.update(selectors)
+        if selectors:
+            values[entry.name] = given[selectors[0]]
+    if not is_part and (idle := [glob for glob in given if glob not in used]):
         raise ValueError(
             f"no buffer takes its value from {', '.join(map(repr, idle))} in buffers; correct or remove it"
         )
     return values
-
-
-def on_device(entry: Entry, value: torch.Tensor | None, device: torch.device) -> torch.Tensor:
-    """A new buffer that holds this rank's part of `value`, or else the old one's values."""
-    (buffer,) = entry.tensors
-    if value is None:
-        return buffer.to(device)
-    fresh = torch.empty_like(buffer, device=device)
-    local, window = shards.part_of(entry.name, fresh)
-    if local.numel():
-        local.copy_(value if window is None else value[window])
-    return fresh
 
 
 def _as_tensor(name: str, value: Any) -> torch.Tensor:
@@ -64,7 +50,8 @@ def _as_tensor(name: str, value: Any) -> torch.Tensor:
     raise TypeError(f"buffers gives {name} the value {value!r}; pass a tensor, an array or a number")
 
 
-def _fitted(name: str, value: Any, buffer: torch.Tensor) -> torch.Tensor:
+def fitted(name: str, value: Any, buffer: torch.Tensor) -> torch.Tensor:
+    """`value` in the buffer's shape and dtype."""
     exact = _as_tensor(name, value)
     rounds = buffer.is_complex() or (buffer.is_floating_point() and not exact.is_complex())
     if not rounds and (exact.is_complex() or not exact.to(buffer.dtype).to(exact.dtype).equal(exact)):

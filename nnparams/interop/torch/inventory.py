@@ -1,5 +1,6 @@
 """A model's tensors, under the names that they would have with no wrapper."""
 
+import enum
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,7 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from nnparams.arguments import Shape
 from nnparams.init.rules import join
+from nnparams.interop.torch import attributes
 from nnparams.interop.torch.filling import check_shaped
 
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")  # by torch.compile; by activation checkpointing
@@ -15,7 +18,7 @@ _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
 
 class Place(NamedTuple):
-    """One name of a tensor."""
+    """One name of a tensor or a layer."""
 
     name: str
     path: tuple[Any, ...]
@@ -30,35 +33,77 @@ class Place(NamedTuple):
         return self.name.rpartition(".")[2]
 
 
+class Kind(enum.Enum):
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    ATTRIBUTE = "tensor attribute"
+
+
 class Entry(NamedTuple):
-    """A parameter or buffer with all its names. Only `aliases` give one several tensors."""
+    """A tensor with all its names. Only a tie that was cut, as between stages, gives one several tensors."""
 
     tensors: list[torch.Tensor]
     places: list[Place]
+    kind: Kind = Kind.PARAMETER
 
     @property
     def name(self) -> str:
         return self.places[0].name
 
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensors[0].shape)
 
-def sharded_layers(model: nn.Module) -> list[nn.Module]:
+    @property
+    def is_meta(self) -> bool:
+        return self.tensors[0].is_meta
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether a checkpoint holds it."""
+        if self.kind is not Kind.BUFFER:
+            return self.kind is Kind.PARAMETER
+        return self.places[0].attribute not in self.places[0].layer._non_persistent_buffers_set
+
+
+def sharded_layers(layers: list[Place]) -> list[nn.Module]:
     """The layers that `fully_shard` manages."""
     fsdp = sys.modules.get("torch.distributed.fsdp")
-    return [layer for layer in model.modules() if isinstance(layer, fsdp.FSDPModule)] if fsdp else []
+    return [place.layer for place in layers if isinstance(place.layer, fsdp.FSDPModule)] if fsdp else []
 
 
-def entries(model: nn.Module, prefix: str) -> tuple[list[Entry], list[Entry]]:
-    """The parameters and the buffers, in the order of `named_parameters` and `named_buffers`."""
-    parameters: dict[int, Entry] = {}
-    buffers: dict[int, Entry] = {}
-    for layer_name, path in _layers(join(prefix, ""), (model,)):
-        for found, own in ((parameters, path[-1]._parameters), (buffers, path[-1]._buffers)):
-            for attribute, tensor in own.items():
-                if tensor is not None:
-                    place = Place(join(layer_name, attribute), path)
+def layers_of(model: nn.Module, prefix: str) -> list[Place]:
+    """Each layer, under each of its names."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {type(model).__name__}, not a torch.nn.Module; for a tensor use fill_")
+    return [Place(name, path) for name, path in _layers(join(prefix, ""), (model,))]
+
+
+def entries(layers: list[Place]) -> list[Entry]:
+    """The parameters and the buffers, in PyTorch's order, and then the other tensors that the layers hold."""
+    found: dict[int, Entry] = {}
+    seen = {id(place.layer) for place in layers}
+    holdings = {
+        Kind.PARAMETER: lambda layer: layer._parameters.items(),
+        Kind.BUFFER: lambda layer: layer._buffers.items(),
+        Kind.ATTRIBUTE: lambda layer: attributes.tensors_of(layer, seen),
+    }
+    for kind, held in holdings.items():
+        for layer_name, path in layers:
+            for attribute, tensor in held(path[-1]):
+                if tensor is None:
+                    continue
+                place = Place(f"{layer_name}.{attribute}" if layer_name else attribute, path)
+                if id(tensor) not in found:
                     check_shaped(place.name, tensor)
-                    found.setdefault(id(tensor), Entry([tensor], [])).places.append(place)
-    return list(parameters.values()), list(buffers.values())
+                    found[id(tensor)] = Entry([tensor], [place], kind)
+                elif kind is not Kind.ATTRIBUTE or found[id(tensor)].kind is Kind.BUFFER:
+                    found[id(tensor)].places.append(place)
+    return list(found.values())
+
+
+def unwrapped(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPED)
 
 
 def _layers(name: str, path: tuple[nn.Module, ...]) -> Iterator[tuple[str, tuple[nn.Module, ...]]]:

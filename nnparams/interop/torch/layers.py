@@ -1,6 +1,8 @@
 """What PyTorch's built-in layers say of their tensors: the axes, and the usual starting values."""
 
+import functools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +28,7 @@ class Role(NamedTuple):
 Roles = Iterator[tuple[str, Role]]
 
 _ZEROS, _ONES, _NORMAL, _GLOROT = init.Zeros(), init.Ones(), init.Normal(), init.GlorotUniform()
+_INITIALIZING = re.compile(r"_*(init|initialize|initialise|reset)_(weights?|parameters|params)")
 _STATISTICS = {"running_mean": 0, "running_var": 1, "num_batches_tracked": 0}
 
 
@@ -148,6 +151,13 @@ def role_of(path: Sequence[Any], attribute: str, shape: Shape) -> Role:
     if is_attention_output and attribute == "bias" and layer is parents[-1].out_proj:
         return role._replace(default=_ZEROS)
     return role
+
+
+@functools.lru_cache(1024)
+def is_customised(kind: type) -> bool:
+    """Whether a class has a method of its own for initialization, which may overwrite its children's."""
+    own = (base for base in kind.__mro__ if not base.__module__.startswith("torch."))
+    return any(_INITIALIZING.fullmatch(name) for base in own for name in vars(base))
 
 
 def starting_value(layer: nn.Module, attribute: str) -> int | None:

@@ -11,17 +11,31 @@ import torch
 from nnparams import devices, dtypes
 from nnparams.devices import Array
 
-DTYPE_NAMES = {getattr(torch, name): name for name in dtypes.NAMES}
+DTYPE_NAMES = {getattr(torch, name): name for name in dtypes.INEXACT_NAMES}
 
 _Bytes = ctypes.c_char * sys.maxsize  # ctypes makes a class for each length, so one serves for all
 
 
+def is_wrapper(kind: type[torch.Tensor]) -> bool:
+    """Whether a subclass of tensor, such as `DTensor`, keeps its values in other tensors."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def check_dtype(name: str, dtype: torch.dtype) -> None:
+    if dtype not in DTYPE_NAMES:
+        raise TypeError(f"{name} has dtype {dtype}; only {', '.join(DTYPE_NAMES.values())} can be filled")
+
+
 def check_kind(name: str, tensor: torch.Tensor) -> None:
     """Raise unless the tensor is a strided array of floats, or will be once it has memory."""
-    if tensor.dtype not in DTYPE_NAMES:
-        raise TypeError(f"{name} has dtype {tensor.dtype}; only {', '.join(dtypes.NAMES)} can be filled")
-    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if is_wrapper or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+    check_dtype(name, tensor.dtype)
+    if (
+        is_wrapper(type(tensor))
+        or tensor.layout is not torch.strided
+        or tensor.is_nested
+        or tensor.is_neg()
+        or tensor.is_conj()
+    ):
         raise TypeError(
             f"{name} is a {type(tensor).__name__} with layout {tensor.layout}, whose memory does not hold "
             "its values as a plain array; fill a dense tensor, and convert it afterwards"
@@ -37,7 +51,7 @@ def array_of(name: str, tensor: torch.Tensor) -> Array:
             "give it memory with torch.empty_like(tensor, device=...)" if tensor.is_meta else "fill it there"
         )
         raise ValueError(f"{name} is on the device {tensor.device}, not on the CPU or CUDA; {fix}")
-    storage, dtype = tensor.untyped_storage(), dtypes.resolve(DTYPE_NAMES[tensor.dtype])
+    storage, dtype = tensor.untyped_storage(), dtypes.resolve(DTYPE_NAMES[tensor.dtype], dtypes.INEXACT_NAMES)
     address, size, itemsize = storage.data_ptr(), storage.nbytes(), dtype.itemsize
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +39,31 @@ def part_of(name: str, tensor: torch.Tensor) -> Part:
             f"{tuple(tensor.shape)} gives this rank {expected}; split it as torch.chunk does"
         )
     return Part(local, window)
+
+
+def gathered(tensor: torch.Tensor) -> torch.Tensor:
+    """All of a tensor's values, on the CPU."""
+    return (tensor.full_tensor() if is_dtensor(tensor) else tensor).cpu()
+
+
+def entire(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, size) for size in shape)
+
+
+def pieces(window: Window, most: int) -> Iterator[tuple[Window, Window]]:
+    """Windows of at most `most` elements that make up `window` in row-major order, and their places in it."""
+    sizes = [span.stop - span.start for span in window]
+    if math.prod(sizes) <= most:
+        yield window, entire(sizes)
+        return
+    rows = max(most // math.prod(sizes[1:]), 1)
+    for start in range(0, sizes[0], rows):
+        stop = min(start + rows, sizes[0])
+        for inner, place in pieces(window[1:], most):
+            yield (
+                (slice(window[0].start + start, window[0].start + stop), *inner),
+                (slice(start, stop), *place),
+            )
 
 
 def window_of(
