@@ -3,7 +3,8 @@
 The same operations serve two engines: the eager tape behind `backward()`, and `autograd.grad`.
 """
 
-from nnparams.autodiff import primitives, rules  # noqa: F401  (each registers itself)
+from nnparams.autodiff import rules  # noqa: F401  (registers itself)
+from nnparams.autodiff.bridge import primitives  # noqa: F401  (likewise)
 from nnparams.autodiff.dispatch import NotDifferentiableError, is_tracked, raw
 from nnparams.autodiff.gradients import Scattered
 from nnparams.autodiff.operation import operation

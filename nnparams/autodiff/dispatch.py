@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnparams.autodiff.arrays import on_device_of
-from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, level_of, unbox_fully
+from nnparams.autodiff.bridge import BOX_TYPES, EAGER, level_of, unbox_fully
 from nnparams.autodiff.recording import paused_level
 
 Function = TypeVar("Function", bound=Callable[..., Any])

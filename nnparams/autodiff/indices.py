@@ -7,7 +7,7 @@ import numpy as np
 
 from nnparams import devices
 from nnparams.autodiff.arrays import as_array, on_device_of
-from nnparams.autodiff.dispatch import raw, raw_nested
+from nnparams.autodiff.dispatch import raw_nested
 from nnparams.devices import Array
 
 Index = tuple[Any, ...]
@@ -18,6 +18,13 @@ _FIXED = frozenset({int, type(None), type(...)})
 def along(axis: int, part: Any) -> Index:
     """The index that applies `part` to one axis, counted from the front."""
     return (*(slice(None),) * axis, part)
+
+
+def as_python(counts: Any) -> Any:
+    """Sizes, axes or counts as a copy in Python's own types, which alone CuPy takes everywhere."""
+    if type(counts) in (list, tuple):
+        return tuple(map(as_python, counts))
+    return counts.tolist() if hasattr(counts, "tolist") else counts
 
 
 def own_index(index: Any, array: Array) -> Index:
@@ -34,7 +41,7 @@ def own_part(part: Any, like: Array) -> Any:
         bounds = part.start, part.stop, part.step
         if _FIXED.issuperset(map(type, bounds)):
             return part
-        return slice(*(None if bound is None else _integer(bound) for bound in bounds))
+        return slice(*(None if bound is None else operator.index(as_python(bound)) for bound in bounds))
     if isinstance(part, int | np.integer) and type(part) is not bool:
         return int(part)
     array = as_array(raw_nested(part))
@@ -46,10 +53,6 @@ def own_part(part: Any, like: Array) -> Any:
         return devices.to_device(array, devices.device_of(like)).astype(
             bool if array.dtype == bool else np.intp
         )
-
-
-def _integer(bound: Any) -> int:
-    return operator.index(devices.to_device(raw(bound), devices.CPU))
 
 
 def _check_bounds(parts: Index, array: Array) -> None:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,20 +20,23 @@ from nnparams.autodiff.dispatch import (
 from nnparams.devices import Array
 from nnparams.dtypes import DType, DTypeLike
 
+if TYPE_CHECKING:  # a type checker sees only Variables, inside `autograd.grad` too
+    from nnparams.autodiff.variable import Variable
 
-def _unary(function: Any) -> Callable[[Any], Any]:
+
+def _unary(function: Any) -> Callable[[Any], "Variable"]:
     return lambda self: IMPLEMENTATIONS[function](self)
 
 
-def _binary(function: Any) -> Callable[[Any, Any], Any]:
+def _binary(function: Any) -> Callable[[Any, Any], "Variable"]:
     return lambda self, other: IMPLEMENTATIONS[function](self, other)
 
 
-def _reflected(function: Any) -> Callable[[Any, Any], Any]:
+def _reflected(function: Any) -> Callable[[Any, Any], "Variable"]:
     return lambda self, other: IMPLEMENTATIONS[function](other, self)
 
 
-def _plain(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _plain(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Array]:
     def method(self: Any, other: Any) -> Array:
         with on_device_of(self._data):
             return function(self._data, beside(raw_nested(other), self._data))
@@ -41,13 +44,17 @@ def _plain(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _method(function: Any) -> Callable[..., Any]:
+def _plain_method(function: Any) -> Callable[..., Array]:
     def method(*args: Any, **kwargs: Any) -> Any:
         return call(function, args, kwargs)
 
     method.__name__ = function.__name__
     method.__doc__ = f"As `numpy.{function.__name__}`."
     return method
+
+
+def _method(function: Any) -> Callable[..., "Variable"]:
+    return _plain_method(function)
 
 
 class ArrayMethods:
@@ -89,7 +96,7 @@ class ArrayMethods:
         """The array module: `numpy` or `cupy`."""
         return devices.array_module(self._data)
 
-    def to(self, device: str) -> Any:
+    def to(self, device: str) -> Self:
         """This value on `device`: itself if it is there, else a copy whose gradient comes back."""
         device = devices.resolve(device)
         return self if device == self.device else IMPLEMENTATIONS[devices.to_device](self, device)
@@ -104,19 +111,19 @@ class ArrayMethods:
     def tolist(self) -> Any:
         return self._data.tolist()
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Any:
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
         return IMPLEMENTATIONS[np.astype](self, dtype, copy=copy)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
+    def reshape(self, *shape: Any, order: str = "C") -> Self:
         return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape, order), {})
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: Any) -> Self:
         return call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C") -> "Variable":
         return self.ravel(order).copy()
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
+    def clip(self, min: Any = None, max: Any = None) -> Self:
         return call(np.clip, (self, min, max), {})
 
     def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
@@ -140,7 +147,7 @@ class ArrayMethods:
     def __len__(self) -> int:
         return len(self._data)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator["Variable"]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
@@ -167,8 +174,14 @@ class ArrayMethods:
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
-    T = property(_unary(np.transpose))
-    mT = property(_unary(np.matrix_transpose))
+    @property
+    def T(self) -> Self:
+        return IMPLEMENTATIONS[np.transpose](self)
+
+    @property
+    def mT(self) -> Self:
+        return IMPLEMENTATIONS[np.matrix_transpose](self)
+
     __getitem__ = _binary(operator.getitem)
     __neg__, __pos__, __abs__ = _unary(np.negative), _unary(np.positive), _unary(np.absolute)
     __add__, __radd__ = _binary(np.add), _reflected(np.add)
@@ -186,10 +199,10 @@ class ArrayMethods:
     __or__ = __ror__ = _plain(operator.or_)
     __xor__ = __rxor__ = _plain(operator.xor)
     __lshift__, __rshift__ = _plain(operator.lshift), _plain(operator.rshift)
-    __invert__ = _method(np.invert)
+    __invert__ = _plain_method(np.invert)
 
-    all, any, nonzero = _method(np.all), _method(np.any), _method(np.nonzero)
-    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    all, any, nonzero = _plain_method(np.all), _plain_method(np.any), _plain_method(np.nonzero)
+    argmax, argmin, argsort = _plain_method(np.argmax), _plain_method(np.argmin), _plain_method(np.argsort)
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
     cumsum, cumprod, round = _method(np.cumsum), _method(np.cumprod), _method(np.round)

@@ -2,20 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from nnparams import devices, dtypes
 from nnparams.autodiff.arrays import as_array, on_device_of, snapshot
-from nnparams.autodiff.autograd_internals import (
-    BOX_TYPES,
-    EAGER,
-    OWN_RULE_COUNT,
-    PRIMITIVE_RULES,
-)
+from nnparams.autodiff.bridge import BOX_TYPES, EAGER, hook
 from nnparams.autodiff.dispatch import NotDifferentiableError
 from nnparams.autodiff.operands import WEAK, operands
+from nnparams.autodiff.outlines import Outline
 from nnparams.autodiff.recording import paused_level
 from nnparams.autodiff.tape import TapeStep
 from nnparams.autodiff.variable import Variable, new_result, viewed_leaf
@@ -26,6 +22,7 @@ Rule = Callable[..., Any]
 
 _ndarray, _new = np.ndarray, object.__new__
 _EVERYTHING = -1
+_WORTH_DROPPING = 1024  # elements: a smaller array takes little more memory than its step
 
 
 def operation(
@@ -52,7 +49,7 @@ def operation(
             other operations on them.
         reads: the arrays whose elements the rules read, by the names of the rules' parameters: one string
             for all rules, or one for each, as in `("y", "x")` for a product. By default, all are read.
-            Only these are guarded against writes, and of the rest a rule may use only the shape and dtype.
+            Only these are kept for the backward pass. Of the rest, a rule may use the shape and dtype.
         private: the arguments, named likewise, that nobody else holds if they are plain. Others are copied.
         saves: whether `forward` returns `(result, *saved)`. Rules get `saved` after the arguments.
             It carries no gradient, so at higher orders it may stand in only for constants, such as masks.
@@ -69,9 +66,7 @@ class Operation:
     A set of a step's values is an integer, in which bit 0 is the result and the arguments follow.
     """
 
-    __slots__ = ("_private", "_reads", "arity", "forward", "fused", "name", "rules", "saves")
-    trace: ClassVar[Callable[["Operation", Sequence[Any]], Any]]
-    check_callers: ClassVar[Callable[[], None]]
+    __slots__ = ("_private", "_reads", "arity", "forward", "fused", "holds_arrays", "name", "rules", "saves")
 
     def __init__(
         self,
@@ -93,6 +88,7 @@ class Operation:
             self._reads = [self._named("reads", names) for names in reads]
         else:
             raise ValueError(f"reads={reads!r} does not fit {len(rules)} rule(s); give one string for each")
+        self.holds_arrays = saves or self._reads != 0
 
     def _named(self, argument: str, names: str) -> int:
         if not names:
@@ -127,12 +123,13 @@ class Operation:
         values = [*args]
         inputs = []
         like = plain = None
-        position = -1
+        position, size = -1, 0
         for arg in args:
             position += 1
             kind = type(arg)
             if kind is Variable:
                 like = values[position] = arg._data
+                size += like.size
                 if arg._requires_grad:
                     inputs.append((position, arg if arg._origin is None else arg._origin))
             elif kind is _ndarray:
@@ -140,11 +137,11 @@ class Operation:
             elif kind in WEAK:
                 pass
             elif kind in BOX_TYPES:
-                return self.trace(self.converted(args))
+                return hook.trace(self, self._converted(args))
             elif devices.is_cuda_array(arg):
                 plain = arg
             elif position < self.arity:
-                return self.apply(*self.converted(args))
+                return self.apply(*self._converted(args))
 
         if type(like) is _ndarray or (like is None and type(plain) is _ndarray):
             result = self.forward(*values)
@@ -164,19 +161,19 @@ class Operation:
         if inputs and paused_level() < EAGER:
             if inputs[-1][0] >= self.arity or result.dtype.kind != "f":
                 self._check(inputs[-1][0], result)
-            if len(PRIMITIVE_RULES) > OWN_RULE_COUNT:
-                Operation.check_callers()
-            if plain is not None or self._reads == _EVERYTHING:
-                self._copy_plain(args, values, self.reads(inputs))
+            if len(hook.rules) > hook.stock:
+                hook.check_callers()
             step = _new(TapeStep)
             step.time, step.operation, step.inputs = tick(), self, inputs
-            step.result, step.values = result, values
+            step.result, step.values, step.is_spent = result, values, False
+            if plain is not None or size + result.size > _WORTH_DROPPING or self._reads == _EVERYTHING:
+                self._keep_what_is_read(step, args)
         variable = new_result(result, step)
         if result.base is not None or result is like:
             variable._leaf = viewed_leaf(result, args[0])
         return variable
 
-    def converted(self, args: Sequence[Any]) -> list[Any]:
+    def _converted(self, args: Sequence[Any]) -> list[Any]:
         return [*operands(*args[: self.arity], keep_scalars=True), *args[self.arity :]]
 
     def _run_on_gpu(self, args: Sequence[Any], values: list[Any]) -> Any:
@@ -188,12 +185,19 @@ class Operation:
         with devices.activate(device):
             return self.forward(*values)
 
-    def _copy_plain(self, args: Sequence[Any], values: list[Any], reads: int) -> None:
-        """The caller may refill a plain array, unseen, before the backward pass reads it."""
-        reads &= ~self._private
+    def _keep_what_is_read(self, step: TapeStep, args: Sequence[Any]) -> None:
+        """Drop the arrays that no rule reads, and copy the plain ones, which the caller may refill unseen."""
+        reads, values = self.reads(step.inputs), step.values
+        if not reads & 1 and step.result.size > _WORTH_DROPPING:
+            step.result = Outline(step.result)
+        exposed = reads & ~self._private
         for position, arg in enumerate(args):
-            if reads >> position & 2 and values[position] is arg:
-                values[position] = snapshot(arg)
+            value = values[position]
+            if not reads >> position & 2:
+                if (type(value) is _ndarray or devices.is_cuda_array(value)) and value.size > _WORTH_DROPPING:
+                    values[position] = Outline(value)
+            elif value is arg and exposed >> position & 2:
+                values[position] = snapshot(value)
 
     def _check(self, last_position: int, result: Array) -> None:
         if last_position >= self.arity and (self.rules or self.fused is None):
@@ -208,8 +212,8 @@ class Operation:
 
 
 def _keep_bfloat16(result: Array, values: Sequence[Any]) -> Array:
-    """Undo the promotion to float32 that some of ml_dtypes' loops make, unless a dtype asked for it."""
-    if result.dtype != dtypes.FLOAT32:
+    """Undo the promotion that some of ml_dtypes' loops make, unless a dtype asked for it."""
+    if result.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
         return result
     given = {value.dtype for value in values if devices.is_array(value)}
     given.update(value for value in values if isinstance(value, np.dtype))

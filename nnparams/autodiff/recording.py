@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
-from nnparams.autodiff.autograd_internals import EAGER, innermost_level
+from nnparams.autodiff.bridge import EAGER, innermost_level
 from nnparams.scopes import scoped
 
 _NOTHING = EAGER - 1

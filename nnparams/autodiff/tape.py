@@ -10,6 +10,7 @@ from nnparams import overwrites
 from nnparams.autodiff.arrays import on_device_of, unbroadcast
 from nnparams.autodiff.dispatch import is_tracked, raw
 from nnparams.autodiff.gradients import Scattered, Sum
+from nnparams.autodiff.outlines import Outline
 
 if TYPE_CHECKING:
     from nnparams.autodiff.operation import Operation
@@ -25,32 +26,39 @@ class TapeStep:
 
     Attributes:
         time: when it ran, by the clock of `overwrites`.
-        values: the arguments, and then what the operation saved.
+        result, values: the result; the arguments, and then what the operation saved. An array that no rule
+            reads may be an `Outline`. Both are `None` once the step has been freed.
         inputs: `(position, origin)` for each argument that needs a gradient. On the tape, an origin is
             an earlier step or a leaf Variable.
+        is_spent: whether a backward pass that keeps no graph has been through it.
     """
 
-    __slots__ = ("inputs", "operation", "result", "time", "values")
+    __slots__ = ("inputs", "is_spent", "operation", "result", "time", "values")
     time: int
     operation: "Operation"
     result: Any
-    values: list[Any]
+    values: Any
+    is_spent: bool
     inputs: list[tuple[int, Any]]
 
     def pull_back(self, g: Any, attach: Attach | None = None) -> list[tuple[Any, Any]]:
         """`(origin, gradient)` for each input, from the gradient `g` of the result. Both engines use it."""
         operation, result, values, inputs = self.operation, self.result, self.values, self.inputs
+        if values is None:
+            raise RuntimeError(
+                f"an earlier backward() freed the graph at {operation.name}; give that call "
+                "retain_graph=True, or .detach() a value that is carried from one step to the next"
+            )
         if self.time < overwrites.latest:
             overwrites.check_unchanged(operation.name, self.time, map(raw, self._read()))
-        if type(g) is not np.ndarray and type(g) in (Scattered, Sum):
-            g = g.total()
         if g.dtype is not result.dtype:
             g = g.astype(result.dtype, copy=False)
         if attach is not None:
             g = g if is_tracked(g) else attach(g, None)
-            result, values = attach(result, self), values.copy()
+            result, values = result if type(result) is Outline else attach(result, self), values.copy()
             for position, origin in inputs:
-                values[position] = attach(values[position], origin)
+                if type(values[position]) is not Outline:
+                    values[position] = attach(values[position], origin)
         rules, together = operation.rules, None
         if operation.fused is not None and not (rules and (is_tracked(g) or is_tracked(result))):
             wanted = [False] * (len(rules) or len(values))
@@ -65,8 +73,10 @@ class TapeStep:
             found.append((origin, gradient))
         return found
 
-    def pull_back_on_device(self, g: Any, attach: Attach | None = None) -> list[tuple[Any, Any]]:
-        with on_device_of(raw(self.result)):
+    def pull_back_any(self, g: Any, attach: Attach | None = None) -> list[tuple[Any, Any]]:
+        """`pull_back` for a gradient that may be on a GPU, or still in parts."""
+        g = _whole(g)
+        with on_device_of(raw(g)):
             return self.pull_back(g, attach)
 
     def _read(self) -> list[Any]:
@@ -74,21 +84,32 @@ class TapeStep:
         return [value for bit, value in enumerate((self.result, *self.values)) if reads >> bit & 1]
 
 
-def propagate(root: Any, seed: Any, attach: Attach | None = None) -> dict[Any, Any]:
+def _whole(gradient: Any) -> Any:
+    return gradient.total() if type(gradient) in (Scattered, Sum) else gradient
+
+
+def propagate(root: Any, seed: Any, attach: Attach | None = None, frees: bool = False) -> dict[Any, Any]:
     """The gradient of each leaf behind the origin `root`, perhaps in a wider dtype than the leaf's.
 
-    With `attach`, the pass is itself recorded.
+    With `attach`, the pass is itself recorded. With `frees`, each step lets go of its arrays as soon as it
+    has run. One that has none, such as the `W.T` made before a loop, stays usable unless it is the root.
     """
     gradients = {root: seed}
     # A step is newer than its inputs, so newest first is a topological order.
     queue = [(-root.time, root)] if type(root) is TapeStep else []
     while queue:
         step = heappop(queue)[1]
-        if type(step.result) is np.ndarray:
-            found = step.pull_back(gradients.pop(step), attach)
+        gradient = gradients.pop(step)
+        if type(gradient) is np.ndarray:
+            found = step.pull_back(gradient, attach)
         else:
-            found = step.pull_back_on_device(gradients.pop(step), attach)
-        for origin, gradient in found:
+            found = step.pull_back_any(gradient, attach)
+        if frees:
+            step.is_spent = True
+            if step.operation.holds_arrays or step is root:
+                step.result = step.values = None
+        while found:
+            origin, gradient = found.pop()
             if origin not in gradients:
                 gradients[origin] = gradient
                 if type(origin) is TapeStep:
@@ -98,6 +119,6 @@ def propagate(root: Any, seed: Any, attach: Attach | None = None) -> dict[Any, A
             else:
                 gradients[origin] = Sum(gradients[origin], gradient)
     for leaf, gradient in gradients.items():
-        if type(gradient) is not np.ndarray and type(gradient) in (Scattered, Sum):
-            gradients[leaf] = gradient.total()
+        if type(gradient) is not np.ndarray:
+            gradients[leaf] = _whole(gradient)
     return gradients

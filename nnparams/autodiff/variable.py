@@ -11,7 +11,7 @@ import numpy as np
 from nnparams import devices, dtypes, overwrites
 from nnparams.autodiff import recording, tape
 from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, on_device_of
-from nnparams.autodiff.autograd_internals import BOX_TYPES, EAGER, EagerBox
+from nnparams.autodiff.bridge import BOX_TYPES, EAGER, EagerBox
 from nnparams.autodiff.dispatch import (
     NotDifferentiableError,
     is_tracked,
@@ -88,7 +88,7 @@ class Variable(ArrayMethods, EagerBox):
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._data = checked_array(raw(data))
-        self.grad: Any = None
+        self.grad: Any = None  # an array, or after `create_graph` a Variable
         self.initializer: Any = None
         self.is_parameter = False
         self._origin: Any = None  # where its gradient goes next, if it has a history
@@ -123,11 +123,12 @@ class Variable(ArrayMethods, EagerBox):
             )
         self._requires_grad, self._is_result, self._leaf = bool(wanted), False, _ITSELF
 
-    def backward(self, grad: Any = None, create_graph: bool = False) -> None:
+    def backward(self, grad: Any = None, create_graph: bool = False, *, retain_graph: bool = False) -> None:
         """Add this value's gradient to the `.grad` of every leaf that it was computed from.
 
         `grad` weights the elements, and is needed if there are several. With `create_graph`, each
-        `.grad` is a Variable that can be differentiated in turn. The graph may be used again.
+        `.grad` is a Variable that can be differentiated in turn. The pass frees the graph as it goes,
+        unless `retain_graph` or `create_graph` keeps it for another.
         """
         if not self._requires_grad:
             raise RuntimeError(
@@ -141,7 +142,7 @@ class Variable(ArrayMethods, EagerBox):
             with recording.resumed():
                 _accumulate(tape.propagate(origin, seed, new_result), claimed, create_graph)
         else:
-            _accumulate(tape.propagate(origin, seed, None), claimed, create_graph)
+            _accumulate(tape.propagate(origin, seed, None, not retain_graph), claimed, create_graph)
 
     def _seed(self, grad: Any, create_graph: bool) -> Any:
         data = self._data
@@ -203,6 +204,10 @@ class Variable(ArrayMethods, EagerBox):
     __iand__, __ior__ = _in_place("&", np.bitwise_and), _in_place("|", np.bitwise_or)
     __ilshift__, __irshift__ = _in_place("<<", np.left_shift), _in_place(">>", np.right_shift)
     __ixor__ = _in_place("^", np.bitwise_xor)
+
+    def __float__(self) -> float:
+        step = last_step(self)  # after its backward pass, a value has no gradient left to lose
+        return float(self.item()) if step is not None and step.is_spent else super().__float__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {

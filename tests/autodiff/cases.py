@@ -81,6 +81,38 @@ CASES = [
     ("np.linalg.det(x + 3 * np.diag(y))", (2, 2, 2), (2,)),
     ("np.linalg.solve(x + 3 * np.diag(y), y)", (2, 2, 2), (2,)),
     ("np.linalg.solve(x + 3 * np.diag(y), z)", (2, 2), (2,), (2, 2, 3)),
+    *[(f"np.linalg.norm(x, {order}, -1)", M) for order in ("0", "3", "0.5", "-1", "-numpy.inf")],
+    *[
+        (f"np.linalg.norm(x, {order}, (2, 1), True)", T)
+        for order in ("'nuc'", "1", "-1", "2", "-2", "numpy.inf", "-numpy.inf")
+    ],
+    ("np.linalg.matrix_norm(x) * np.linalg.vector_norm(x, axis=(1, 2), ord=3)", T),
+    ("np.linalg.slogdet(x - 3 * np.diag(y)).logabsdet", (2, 3, 3), (3,)),
+    ("np.multiply(*np.linalg.slogdet(x - 3 * np.diag(y)))", (3, 3), (3,)),
+    ("np.linalg.cholesky(x + 6 * np.diag(y))", (2, 3, 3), (3,)),
+    ("np.linalg.cholesky(x + 6 * np.diag(y), upper=True)", (2, 2), (2,)),
+    # Squares and products, since the vectors' signs differ from one device to another.
+    ("np.linalg.eigh(x).eigenvectors ** 2 * np.linalg.eigvalsh(x, 'U')[:, None]", (2, 3, 3)),
+    *[
+        ("(lambda u, s, vh: (u * (s * s)[..., None, :] + u) @ vh)(*np.linalg.svd(x, False))", shape)
+        for shape in (M, T, (2, 2))
+    ],
+    ("np.linalg.svd(x).Vh ** 2 * np.linalg.svdvals(x)[0]", M),
+    ("np.linalg.svd(x).U[:, :2] ** 2", (4, 2)),
+    ("np.linalg.svd(x, compute_uv=False, hermitian=True)", (2, 2)),
+    ("np.linalg.pinv(x + np.diag(y)[:2])", M, (3,)),
+    ("np.linalg.pinv(x + 2 * np.diag(y)[:, :2], rtol=None)", T, (3,)),
+    ("np.linalg.pinv(x, 0.5)", M),
+    ("np.kron(x, y)", M, (2,)),
+    ("np.kron(x, y)", (2, 2), M),
+    ("np.cross(x, y) + np.linalg.cross(y, x)[::-1]", M, (3,)),
+    ("np.cross(x, y, 1, 0, 0)", T, (3, 2)),
+    ("np.gradient(x)[0] * np.gradient(x, 2, [0, 1, 3, 4, 8], edge_order=2)[1]", (3, 5)),
+    ("np.gradient(x, 0.5, axis=0)", M),
+    ("np.linspace(x, y, 4, axis=-1)", (2, 1), (3,)),
+    ("np.multiply(*np.linspace(x, 2, 3, False, True))", ()),
+    ("numpy.select([x > 0.6, x > 0.4, x > 0.3], [x, y, 2], z)", M, (3,), ()),
+    ("np.partition(x, 1) + np.partition(x, [0, 1], 0)", M),
     ("x[1] + x[-1, ::-1] + x[..., None, 0].sum() + x[0, 1]", M),
     ("x[[0, 0, 1]]", M),
     ("x[:, numpy.array([2, 2, -1])]", M),

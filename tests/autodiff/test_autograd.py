@@ -1,5 +1,6 @@
 """Variables under autograd's operators, users' own primitives, and fused operations."""
 
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from autograd.test_util import check_grads
 
 from nnparams import dtypes
 from nnparams.autodiff import NotDifferentiableError, Variable, input, no_grad, operation, parameter
-from tests.support import run_python
+from tests.support import ROOT, run_python
 
 
 @pytest.fixture
@@ -185,7 +186,7 @@ def test_a_primitives_rule_is_never_skipped(w):
 
 def test_only_a_users_rule_makes_operations_look_for_primitives():
     program = """
-        from nnparams.autodiff.autograd_internals import OWN_RULE_COUNT, PRIMITIVE_RULES
+        from nnparams.autodiff.bridge.internals import OWN_RULE_COUNT, PRIMITIVE_RULES
         print(len(PRIMITIVE_RULES) - OWN_RULE_COUNT)
     """
     assert run_python(program) == "0"
@@ -206,6 +207,13 @@ def test_a_fused_operation_serves_plain_arrays_too(w):
     assert autograd.grad(lambda x: anp.sum(scaled_square(x, 2)))(w.data).tolist() == [4, 8, 12]
     np.random.seed(0)
     check_grads(lambda x: scaled_square(anp.sin(x), 2), modes=["rev"], order=2)(w.data)
+
+
+def test_only_the_bridge_knows_autograd():
+    package = ROOT / "nnparams"
+    pattern = re.compile(r"^\s*(from|import) (autograd|nnparams\.autodiff\.bridge\.)", re.MULTILINE)
+    folders = {path.parent for path in package.rglob("*.py") if pattern.search(path.read_text("utf-8"))}
+    assert folders == {package / "autodiff" / "bridge"}
 
 
 def test_autograd_is_left_as_it_was_and_slow_imports_are_put_off():

@@ -3,14 +3,112 @@
 import functools
 import sys
 import tracemalloc
+import weakref
 
 import autograd
 import numpy as np
 import pytest
 
+import nnparams
 from nnparams import devices
-from nnparams.autodiff import gradients, parameter
+from nnparams.autodiff import gradients, operation, parameter
+from tests.autodiff.test_rules import assert_all_close, eager_gradients, eager_hessian_times_ones, loss_of
+from tests.nn.cases import FUNCTIONS, LAYERS
 from tests.support import assert_same_bits, needs_fork, run_python
+
+
+def test_a_step_keeps_only_what_its_rule_reads_and_only_until_it_has_run():
+    w = parameter(np.ones(5000))
+    values = [shifted := w + 1, grown := np.exp(shifted), doubled := grown * 2, np.sin(doubled)]
+    loss, watchers = values[-1].sum(), [weakref.ref(value.data) for value in values]
+    del values, shifted, grown, doubled
+    assert [watcher() is not None for watcher in watchers] == [False, True, True, False]
+    loss.backward()
+    assert all(watcher() is None for watcher in watchers)
+
+
+def test_a_pass_frees_each_step_before_the_next():
+    w, tracing = parameter(np.ones(100_000)), []
+    peek = operation("peek", np.positive, lambda g, *_: tracing.append(watcher()) or g, reads="")
+    hidden = np.exp(peek(w))
+    loss, watcher = hidden.sum(), weakref.ref(hidden.data)
+    del hidden
+    loss.backward()
+    assert tracing == [None]
+
+
+@pytest.mark.parametrize("keep", ["retain_graph", "create_graph"])
+@pytest.mark.parametrize("function", [np.sum, lambda w: (w * w).sum() / 2])
+def test_a_second_pass_needs_the_graph_kept(function, keep):
+    w = parameter([1.0])
+    loss = function(w)
+    loss.backward(**{keep: True})
+    loss.backward()
+    with pytest.raises(RuntimeError, match="retain_graph=True"):
+        loss.backward()
+    assert (w.grad.tolist(), float(loss)) == ([2], loss.item())
+
+
+def test_a_state_carried_between_steps_is_refused_but_a_view_serves_them_all():
+    w = parameter(np.ones((1, 1)))
+    view, state = w.T, np.tanh(w)
+    (state * view).sum().backward()
+    with pytest.raises(RuntimeError, match=r"tanh.*detach"):
+        (state * view).sum().backward()
+    w.zero_grad()
+    (3 * view).sum().backward()
+    assert w.grad.item() == 3
+
+
+@pytest.mark.parametrize("name", LAYERS | FUNCTIONS)
+def test_the_layers_rules_read_only_what_they_name(name, request):
+    def gradients_to_second_order():
+        function, _, x = (LAYERS | FUNCTIONS)[name]
+        leaves = [x := parameter(x)] if x.dtype.kind == "f" else []
+        if name in LAYERS:
+            nnparams.seed(0)
+            function = function("float64")
+            leaves += function.parameters()
+        found = []
+        for leaf in leaves:
+            for other in leaves:
+                other.requires_grad = other is leaf
+            loss = loss_of(lambda _: function(x))
+            found += eager_gradients(loss, [leaf]) + eager_hessian_times_ones(loss, [leaf])
+        return found
+
+    expected = gradients_to_second_order()
+    request.getfixturevalue("keeps_no_unread_array")
+    assert_all_close(gradients_to_second_order(), expected, 0)
+
+
+def test_a_rule_that_reads_what_it_did_not_name_is_told():
+    square = operation("square", np.square, lambda g, z, x: g * x * 2, reads="z")
+    with pytest.raises(TypeError, match="reads="):
+        square(parameter(np.ones(5000))).sum().backward()
+    with pytest.raises(ValueError, match=r"reads='y'.*z, x"):
+        operation("square", np.square, lambda g, z, x: g * x * 2, reads="y")
+
+
+@pytest.mark.parametrize("by_tape", [True, False])
+def test_a_fused_rule_serves_the_first_order_with_what_forward_saved(by_tape):
+    calls = []
+
+    def fused(wanted, g, z, x, y, sine):
+        calls.append(wanted)
+        return g * np.cos(x) * y, g * sine
+
+    rules = lambda g, z, x, y, _: g * np.cos(x) * y, lambda g, z, x, y, _: g * np.sin(x)
+    product = operation("product", lambda x, y: ((s := np.sin(x)) * y, s), *rules, saves=True, fused=fused)
+    variables, loss = (parameter(1.0), parameter(2.0)), lambda v: product(*v)
+    found = eager_gradients(loss, variables) if by_tape else autograd.grad(loss)(variables)
+    np.testing.assert_allclose(found, [2 * np.cos(1), np.sin(1)])
+    assert calls == [[True, True]]
+    if by_tape:
+        found = eager_hessian_times_ones(loss, variables)
+    else:
+        found = autograd.grad(lambda v: sum(autograd.grad(loss)(v)))(variables)
+    np.testing.assert_allclose(found, [np.cos(1) - 2 * np.sin(1), np.cos(1)])
 
 
 def work_of(function):

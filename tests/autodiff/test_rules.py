@@ -10,7 +10,7 @@ import pytest
 from autograd.test_util import check_grads
 
 from nnparams import devices, dtypes, nn
-from nnparams.autodiff import Variable, input, operation, parameter
+from nnparams.autodiff import NotDifferentiableError, Variable, input, operation, parameter
 from nnparams.autodiff.dispatch import IMPLEMENTATIONS
 from tests.autodiff.cases import CASES, arrays_for, function_of
 
@@ -80,7 +80,7 @@ def test_values_and_first_order(case, namespace):
 @each_case
 @each_namespace
 @pytest.mark.filterwarnings("ignore:Output seems independent")  # true of a step function's gradient
-def test_second_order(case, namespace):
+def test_second_order(case, namespace, keeps_no_unread_array):
     arrays, loss = arrays_for(case), loss_of(function_of(case, namespace))
     above, below = (
         eager_gradients(loss, parameters([np.array(a + d) for a in arrays])) for d in (1e-6, -1e-6)
@@ -123,6 +123,17 @@ def is_numpys(function):
     return isinstance(function, np.ufunc) or function.__module__.startswith("numpy")
 
 
+@each_case
+def test_each_rule_reads_only_what_it_names(case, keeps_no_unread_array):
+    arrays, loss = arrays_for(case), loss_of(function_of(case))
+    expected = eager_gradients(loss, parameters(arrays))
+    for place in range(len(arrays)):
+        variables = tuple(Variable(array, other == place) for other, array in enumerate(arrays))
+        assert_all_close(
+            eager_gradients(lambda _, v=variables: loss(v), [variables[place]]), [expected[place]], 1e-12
+        )
+
+
 def test_the_checks_can_fail():
     wrong = operation("wrong", np.sin, lambda g, result, x: g * np.sin(x))
     loss, arrays = loss_of(lambda arrays: wrong(arrays[0])), (np.array([0.3, 0.4]),)
@@ -152,6 +163,10 @@ def test_the_checks_can_fail():
         (lambda x: x * [x[1], 2.0], [3, 4], [4, 5]),
         (lambda x: anp.array([[x[0], 1.0], [x[1], x[0]]]), [3, 4], [2, 1]),
         (lambda x: x[:0].prod() * x, [3, 4], [1, 1]),
+        (lambda x: np.linalg.eigvalsh(np.diag(x)), [2, 2], [1, 1]),
+        (lambda x: np.linalg.norm(np.diag(x), "nuc"), [2, 2], [1, 1]),
+        (lambda x: np.linalg.pinv(np.diag(x), 1e-3), [2, 2], [-0.25, -0.25]),
+        (lambda x: np.linalg.norm(x, 0.5), [0, 4], [0, 1]),
         (lambda x: np.logaddexp(x[0], x[1]), [-1e9, -1e9], [0.5, 0.5]),
         (lambda x: np.logaddexp2(x[0], x[1]), [1e9, 1e9], [0.5, 0.5]),
         (lambda x: np.logaddexp(x, -np.inf), [-np.inf, 0], [0.5, 1]),
@@ -260,3 +275,14 @@ def test_nan_to_num_replaces_bfloat16():
     x = parameter(np.array([np.nan, np.inf, -np.inf], dtypes.resolve("bfloat16")))
     largest = float(ml_dtypes.finfo(x.dtype).max)
     assert np.nan_to_num(x, nan=7).tolist() == [7, largest, -largest]
+
+
+def test_an_arbitrary_basis_has_no_gradient():
+    with pytest.raises(NotDifferentiableError, match="full_matrices=False"):
+        np.linalg.svd(parameter(np.eye(4, 2))).U.sum().backward()
+
+
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)])
+def test_a_singular_matrix_raises_on_a_gpu_too(function, cuda):
+    with pytest.raises(np.linalg.LinAlgError):
+        function(parameter(np.zeros((2, 2))).to(cuda))

@@ -43,7 +43,7 @@ def test_it_reads_as_an_array(w):
 
 def test_gradients_accumulate_until_they_are_cleared(w):
     loss = (w * w).sum()
-    loss.backward()
+    loss.backward(retain_graph=True)
     first = w.grad
     loss.backward()
     assert (first.tolist(), w.grad.tolist()) == ([2, 4, 6], [4, 8, 12])
@@ -176,7 +176,7 @@ def test_indices_masks_and_lists_may_change_after_use(w):
         (np.fft.fft, "fft"),
         (np.add.reduce, "add.reduce"),
         (lambda w: np.array([w, w]), "stack"),
-        (lambda w: anp.kron(w, w), "kron"),
+        (lambda w: anp.convolve(w, w), "convolve"),
         (lambda w: np.sum(w, where=w > 1), "sum.*where="),
         (lambda w: anp.sum(w, where=w > 1), "sum.*where="),
         (lambda w: w.max(initial=5), "max.*initial="),
@@ -300,3 +300,20 @@ def test_unstack_differentiates():
     first, second = np.unstack(w, axis=1)
     (first + 2 * second).sum().backward()
     assert w.grad.tolist() == [[1, 2]] * 3
+
+
+def test_a_type_checker_can_follow_a_variable():
+    mypy = pytest.importorskip("mypy.api")
+    program = """
+from typing import assert_type
+from nnparams.autodiff import Variable, parameter
+
+w = parameter([[1.0]])
+w -= 1
+for row in w:
+    assert_type(row, Variable)
+assert_type((2 * -w.T @ w[0]).reshape(1).sum(axis=0).to("cpu").detach(), Variable)
+assert_type(w.shape, tuple[int, ...])
+"""
+    report, _, status = mypy.run(["--config-file=", "--follow-imports=silent", "-c", program])
+    assert status == 0, report

@@ -2,10 +2,13 @@
 
 from nnparams.autodiff.rules import (  # noqa: F401
     constants,
+    decompositions,
     elementwise,
+    grids,
     indexing,
     joining,
     linalg,
+    norms,
     products,
     reductions,
     shapes,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams.autodiff.dispatch import CONSTANT_FUNCTIONS, call_without_rule, implements, raw
+from nnparams.autodiff.dispatch import CONSTANT_FUNCTIONS, call_without_rule, implements
 
 _NAMES = """
     all allclose any argmax argmin argpartition argsort argwhere array_equal array_equiv count_nonzero
@@ -19,4 +19,4 @@ CONSTANT_FUNCTIONS.update(getattr(np, name) for name in _NAMES.split())
 @implements(np.full_like)
 def _full_like(a: Any, *args: Any, **kwargs: Any) -> Any:
     """Only the shape of `a` is used, but the fill value would have a gradient."""
-    return call_without_rule(np.full_like, (raw(a), *args), kwargs)
+    return call_without_rule(np.full_like, (a.detach(), *args), kwargs)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnparams import dtypes
-from nnparams.autodiff.arrays import cast, widen
-from nnparams.autodiff.dispatch import decline, implements, raw
+from nnparams.autodiff.arrays import cast, on_device_of, widen
+from nnparams.autodiff.dispatch import UnsupportedArgument, decline, implements, raw
 from nnparams.autodiff.operands import operands
 from nnparams.autodiff.operation import operation
 
@@ -107,6 +107,29 @@ def outer(a: Any, b: Any) -> Any:
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Any:
     return matmul(*(array.ravel() for array in operands(a, b)))
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = operands(a, b)
+    rank = max(a.ndim, b.ndim)
+    pairs = list(zip(*((1,) * (rank - x.ndim) + x.shape for x in (a, b)), strict=True))
+    outer_blocks = a.reshape([size for outer, _ in pairs for size in (outer, 1)])
+    inner_blocks = b.reshape([size for _, inner in pairs for size in (1, inner)])
+    return (outer_blocks * inner_blocks).reshape([outer * inner for outer, inner in pairs])
+
+
+@implements(np.cross, np.linalg.cross)
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = (np.moveaxis(x, place, -1) for x, place in zip(operands(a, b), (axisa, axisb), strict=True))
+    if a.shape[-1] != 3 or b.shape[-1] != 3:  # NumPy has deprecated vectors of two
+        raise UnsupportedArgument("vectors whose length is not 3")
+    (ax, ay, az), (bx, by, bz) = ([widen(x[..., place]) for place in range(3)] for x in (a, b))
+    with on_device_of(raw(a)):
+        product = np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc)
+    return cast(product, a.dtype) if a.dtype == b.dtype and dtypes.is_half(a.dtype) else product
 
 
 @implements(np.einsum)

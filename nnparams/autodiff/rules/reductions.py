@@ -15,47 +15,47 @@ from nnparams.autodiff.rules.indexing import flat_or_axis
 from nnparams.autodiff.rules.masks import masked
 from nnparams.devices import Array
 
-Axes = tuple[int, ...] | None
+ReducedAxes = tuple[int, ...] | None
 
 
-def _axes(a: Any, axis: Any) -> Axes:
+def _axes(a: Any, axis: Any) -> ReducedAxes:
     if type(axis) is int:
         return (normalize_axis_index(axis, a.ndim),)
     return None if axis is None else normalize_axis_tuple(axis, a.ndim)
 
 
-def _count(x: Any, axes: Axes) -> int:
+def _count(x: Any, axes: ReducedAxes) -> int:
     return x.size if axes is None else math.prod(x.shape[axis] for axis in axes)
 
 
-def _with_kept_axes(reduced: Any, x: Any, axes: Axes) -> Any:
+def _with_kept_axes(reduced: Any, x: Any, axes: ReducedAxes) -> Any:
     if axes is None or reduced.ndim == x.ndim:
         return reduced
     return reduced.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
 
 
-def _spread(g: Any, z: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+def _spread(g: Any, z: Any, x: Any, axes: ReducedAxes, keepdims: bool) -> Any:
     return spread(_with_kept_axes(g, x, axes), x.shape)
 
 
-def _sum_forward(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _sum_forward(x: Array, axes: ReducedAxes, keepdims: bool) -> Array:
     if x.dtype.itemsize == 2 and dtypes.is_half(x.dtype):
         return x.sum(axis=axes, dtype=dtypes.FLOAT32, keepdims=keepdims).astype(x.dtype)
     return x.sum(axis=axes, keepdims=keepdims)
 
 
-def _mean_forward(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _mean_forward(x: Array, axes: ReducedAxes, keepdims: bool) -> Array:
     if not dtypes.is_float(x.dtype):
         return x.mean(axis=axes, keepdims=keepdims)
     total = x.sum(axis=axes, dtype=dtypes.working(x.dtype), keepdims=keepdims)
     return cast(total / _count(x, axes), x.dtype)
 
 
-def _mean_rule(g: Any, z: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+def _mean_rule(g: Any, z: Any, x: Any, axes: ReducedAxes, keepdims: bool) -> Any:
     return _spread(cast(widen(g) / max(_count(x, axes), 1), g.dtype), z, x, axes, keepdims)
 
 
-def _extreme_rule(g: Any, z: Any, x: Any, axes: Axes, keepdims: bool) -> Any:
+def _extreme_rule(g: Any, z: Any, x: Any, axes: ReducedAxes, keepdims: bool) -> Any:
     """Ties share the gradient evenly. A NaN is the extreme of any slice that has one."""
     chosen = (x == _with_kept_axes(z, x, axes)) | (x != x)
     ties = chosen.sum(axis=axes, dtype=dtypes.working(g.dtype), keepdims=True)

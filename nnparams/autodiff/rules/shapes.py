@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from nnparams import devices
 from nnparams.autodiff.arrays import checked_array
 from nnparams.autodiff.dispatch import UnsupportedArgument, implements, is_tracked
+from nnparams.autodiff.indices import as_python
 from nnparams.autodiff.methods import ArrayMethods
 from nnparams.autodiff.operands import operands
 from nnparams.autodiff.operation import operation
@@ -55,7 +56,7 @@ def as_value(x: Any) -> Any:
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str | None = "C") -> Any:
     if order in ("C", None):
-        return _reshape(a, shape)
+        return _reshape(a, shape if type(shape) is tuple else as_python(shape))
     if order == "F":
         return _reshape(a.T, tuple(np.atleast_1d(shape)[::-1].tolist())).T
     raise UnsupportedArgument(f"order={order!r}")
@@ -113,7 +114,7 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    return _broadcast_to(array, shape)
+    return _broadcast_to(array, as_python(shape))
 
 
 @implements(np.copy)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes, overwrites
-from nnparams.autodiff import autograd_internals as internals
-from nnparams.autodiff import dispatch, traced
+from nnparams.autodiff import dispatch
 from nnparams.autodiff.arrays import as_array, snapshot, zeros
-from nnparams.autodiff.autograd_internals import EAGER, PrimitiveCall
+from nnparams.autodiff.bridge import hook, internals, traced
+from nnparams.autodiff.bridge.internals import EAGER, PrimitiveCall
 from nnparams.autodiff.dispatch import (
     NotDifferentiableError,
     implements,
@@ -192,4 +192,4 @@ def _array_from_array(args: tuple[Any, ...], kwargs: dict[str, Any], x: Any) -> 
 
 
 internals.Node.answer = _answer
-Operation.check_callers = _check_callers
+hook.trace, hook.check_callers = traced.trace, _check_callers

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes, overwrites
-from nnparams.autodiff import recording, spaces
+from nnparams.autodiff import recording
 from nnparams.autodiff.arrays import as_array, cast, on_device_of, zeros
-from nnparams.autodiff.autograd_internals import (
+from nnparams.autodiff.bridge import spaces
+from nnparams.autodiff.bridge.internals import (
     BOX_TYPES,
     EAGER,
     ArrayBox,
@@ -158,7 +159,7 @@ def _unbox(boxes: Iterable[Any], level: float) -> tuple[list[Any], list[tuple[in
     return values, inputs
 
 
-def _trace(operation: Operation, args: Sequence[Any]) -> Any:
+def trace(operation: Operation, args: Sequence[Any]) -> Any:
     """Record an operation as the tape would, on stand-ins, and give that step to each `autograd.grad`."""
     floor = max(recording.paused_level(), EAGER)
     stand_ins = [
@@ -190,7 +191,7 @@ def _box(array: Array, recorded: TapeStep, args: Sequence[Any], floor: float) ->
 
 
 def _vjp(step: TapeStep, g: Any) -> list[Any]:
-    found = zip(step.inputs, step.pull_back_on_device(_as_gradient(g)), strict=True)
+    found = zip(step.inputs, step.pull_back_any(_as_gradient(g)), strict=True)
     return [
         _for_autograd(gradient, step.values[position].dtype, node)
         for (position, node), (_, gradient) in found
@@ -222,4 +223,3 @@ def _added(part: Scattered, total: Any) -> Array:
 BOX_TYPES.update((Traced, TracedSequence))
 intercept(Traced, enter)
 intercept(Variable, _enter_variable)
-Operation.trace = _trace

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnparams import devices
 from nnparams.autodiff.arrays import as_array
-from nnparams.autodiff.autograd_internals import ArrayVSpace, has_space
+from nnparams.autodiff.bridge.internals import ArrayVSpace, has_space
 from nnparams.autodiff.dispatch import raw
 from nnparams.autodiff.variable import Variable, is_frozen
 from nnparams.devices import Array
