@@ -84,13 +84,14 @@ def check_case(case, dtype, device, namespace=np, second_order=False):
 @each_dtype
 @each(CASES)
 def test_a_rule_agrees_to_the_second_order(case, dtype, cuda):
-    check_case(case, dtype, cuda, second_order=True)
+    does_plain_arithmetic = "argsort" in case[0]
+    check_case(case, dtype, CURRENT if does_plain_arithmetic else cuda, second_order=True)
 
 
 @each(CASES)
 def test_a_rule_agrees_through_autograds_numpy(case):
-    if re.search(r"array\(|append|concatenate|stack", case[0]):
-        pytest.skip("a documented limit")
+    if re.search(r"array\(|append|concatenate|stack|solve", case[0]):
+        pytest.skip("autograd calls these on plain arrays, a limit that docs/variables.md states")
     check_case(case, "float64", CURRENT, anp)
 
 

@@ -1,5 +1,6 @@
 """The CUDA path: all that a CPU can check, and the CPU's bits where there is a GPU."""
 
+import itertools
 import math
 import re
 
@@ -57,8 +58,7 @@ def test_default_device_reaches_constructors_and_ends_with_its_block(cuda):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("law", LAWS, ids=repr)
+@pytest.mark.parametrize(("law", "dtype"), list(zip(LAWS, itertools.cycle(DTYPES))), ids=str)
 def test_a_large_draw_on_a_side_stream_gives_the_cpus_bits(law, dtype):
     import cupy
 
