@@ -9,10 +9,10 @@ from nnparams import arguments
 from nnparams.autodiff import masked, operation
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init import Constant
+from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, in_working_precision, like
-from nnparams.nn.layer import VECTOR, Layer
+from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module
 from nnparams.nn.normal_cdf import normal_cdf
 from nnparams.random import RngLike
@@ -120,8 +120,8 @@ class PReLU(Layer):
         rng: RngLike = None,
     ) -> None:
         self.num_parameters = arguments.integer("num_parameters", num_parameters, 1)
-        default = Constant(arguments.real("init", init))
-        self._create(dtype, device, rng, weight=((self.num_parameters,), weight_init, default, VECTOR))
+        roles = layer_defaults.prelu(self.num_parameters, arguments.real("init", init))
+        self._create(roles, dtype, device, rng, weight=weight_init)
 
     def forward(self, x: Any) -> Any:
         x = like(x, self.weight)

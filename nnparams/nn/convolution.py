@@ -9,11 +9,10 @@ from nnparams import arguments
 from nnparams.autodiff import masked, operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init.fans import Axes
-from nnparams.init.layer_defaults import pytorch_uniform
+from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, in_working_precision, like
-from nnparams.nn.layer import VECTOR, Layer
+from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module
 from nnparams.nn.patches import Pair, Window, map_patches
 from nnparams.random import RngLike
@@ -102,15 +101,9 @@ class Conv2d(Layer):
             self.padding = arguments.pair("padding", padding, 0)
         if self.padding == "same" and self.stride != (1, 1):
             raise ValueError(f"padding='same' needs a stride of 1, not stride={stride!r}; give it in pixels")
-        shape = (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
-        default = pytorch_uniform(math.prod(shape[1:]))
-        self._create(
-            dtype,
-            device,
-            rng,
-            weight=(shape, weight_init, default, Axes("oi...", self.groups)),
-            bias=(shape[:1], bias_init, default, VECTOR) if arguments.flag("bias", bias) else None,
-        )
+        sizes = self.in_channels, self.out_channels, self.kernel_size, self.groups
+        roles = layer_defaults.convolution(*sizes, bias=arguments.flag("bias", bias))
+        self._create(roles, dtype, device, rng, weight=weight_init, bias=bias_init)
 
     def _window(self) -> Window:
         pixels = (0, 0) if isinstance(self.padding, str) else self.padding

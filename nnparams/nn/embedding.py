@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from nnparams import arguments, devices, init
+from nnparams import arguments, devices
 from nnparams.autodiff import Scattered, masked, operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init.layer_defaults import embedding_axes
+from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import checked_indices
 from nnparams.nn.layer import Layer
@@ -51,8 +51,7 @@ class Embedding(Layer):
         if padding_idx is not None and not -rows <= arguments.integer("padding_idx", padding_idx) < rows:
             raise ValueError(f"padding_idx={padding_idx!r} is out of range; use 0 to {rows - 1}")
         self.padding_idx = None if padding_idx is None else int(padding_idx) % rows
-        axes = embedding_axes(width)
-        self._create(dtype, device, rng, weight=((rows, width), weight_init, init.Normal(), axes))
+        self._create(layer_defaults.embedding(rows, width), dtype, device, rng, weight=weight_init)
 
     def _after_drawing(self, name: str) -> None:
         if name == "weight" and self.padding_idx is not None:

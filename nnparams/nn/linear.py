@@ -9,11 +9,10 @@ from nnparams import arguments
 from nnparams.autodiff import operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
-from nnparams.init.fans import Axes
-from nnparams.init.layer_defaults import pytorch_uniform
+from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
-from nnparams.nn.layer import VECTOR, Layer
+from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module
 from nnparams.random import RngLike
 
@@ -62,14 +61,8 @@ class Linear(Layer):
     ) -> None:
         self.in_features = arguments.integer("in_features", in_features, 0)
         self.out_features = arguments.integer("out_features", out_features, 0)
-        default = pytorch_uniform(self.in_features)
-        self._create(
-            dtype,
-            device,
-            rng,
-            weight=((self.out_features, self.in_features), weight_init, default, Axes("oi")),
-            bias=((self.out_features,), bias_init, default, VECTOR) if arguments.flag("bias", bias) else None,
-        )
+        roles = layer_defaults.linear(self.in_features, self.out_features, arguments.flag("bias", bias))
+        self._create(roles, dtype, device, rng, weight=weight_init, bias=bias_init)
 
     def forward(self, x: Any) -> Any:
         x = like(x, self.weight)

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import arguments, devices, dtypes, init
+from nnparams import arguments, devices, dtypes
 from nnparams.arguments import ShapeLike
 from nnparams.autodiff import is_tracked, operation
 from nnparams.autodiff.arrays import widen
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
+from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like, moved
-from nnparams.nn.layer import VECTOR, Layer
+from nnparams.nn.layer import Layer
 from nnparams.random import RngLike
 
 Axes = tuple[int, ...]
@@ -99,15 +100,8 @@ class LayerNorm(Layer):
         shape = self.normalized_shape = arguments.shape(normalized_shape)
         self.eps = arguments.non_negative("eps", eps)
         affine = self.elementwise_affine = arguments.flag("elementwise_affine", elementwise_affine)
-        self._create(
-            dtype,
-            device,
-            rng,
-            weight=(shape, weight_init, init.Ones(), VECTOR) if affine else None,
-            bias=(shape, bias_init, init.Zeros(), VECTOR)
-            if arguments.flag("bias", bias) and affine
-            else None,
-        )
+        roles = layer_defaults.norm(shape, affine, arguments.flag("bias", bias))
+        self._create(roles, dtype, device, rng, weight=weight_init, bias=bias_init)
 
     def forward(self, x: Any) -> Any:
         x = as_value(x) if self.weight is None else like(x, self.weight)
@@ -169,13 +163,8 @@ class BatchNorm(Layer):
         self.momentum = None if momentum is None else arguments.fraction("momentum", momentum)
         self.affine = arguments.flag("affine", affine)
         shape = (self.num_features,)
-        self._create(
-            dtype,
-            device,
-            rng,
-            weight=(shape, weight_init, init.Ones(), VECTOR) if affine else None,
-            bias=(shape, bias_init, init.Zeros(), VECTOR) if affine else None,
-        )
+        roles = layer_defaults.norm(shape, self.affine)
+        self._create(roles, dtype, device, rng, weight=weight_init, bias=bias_init)
         wide = dtypes.working(dtypes.resolve(dtype))  # small steps would round away in half precision
         self.register_buffer("running_mean", np.zeros(shape, wide))
         self.register_buffer("running_var", np.ones(shape, wide))
