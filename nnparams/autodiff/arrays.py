@@ -16,12 +16,12 @@ _SMALL = 4096
 
 def on_device_of(array: Any) -> contextlib.AbstractContextManager[Any]:
     """A block in which CuPy computes on the GPU that holds `array`, be it the current one or not."""
-    return array.device if devices.is_cuda_array(array) else _ON_HOST
+    return array.device if type(array) is not np.ndarray and devices.is_cuda_array(array) else _ON_HOST
 
 
 def as_array(value: Any) -> Array:
     """NumPy's scalars become 0-d arrays, which unlike them can be viewed and written."""
-    return value if devices.is_cuda_array(value) else np.asarray(value)
+    return np.asarray(value) if isinstance(value, np.generic) or not devices.is_cuda_array(value) else value
 
 
 def checked_array(data: Any, name: str = "data") -> Array:
@@ -43,6 +43,13 @@ def beside(value: Any, like: Array) -> Any:
     return value
 
 
+def is_broadcast(array: Array) -> bool:
+    """Whether several of its elements are one place in memory."""
+    if 0 not in array.strides or not array.size:
+        return False
+    return any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
+
+
 def snapshot(value: Any) -> Any:
     """A copy of the arrays in `value`, and of the lists, tuples and dicts around them."""
     if type(value) is np.ndarray and 0 not in value.strides:
@@ -53,7 +60,7 @@ def snapshot(value: Any) -> Any:
         return {key: snapshot(item) for key, item in value.items()}
     if not devices.is_array(value):
         return value
-    if 0 not in value.strides:
+    if not is_broadcast(value):
         return devices.copy_of(value, "K")
     unrepeated = value[tuple(slice(None if stride else 1) for stride in value.strides)]
     return np.broadcast_to(devices.copy_of(unrepeated, "K"), value.shape)
@@ -75,7 +82,7 @@ def widen(x: Any) -> Any:
 
 def spread(g: Any, shape: tuple[int, ...]) -> Any:
     """`g` broadcast to `shape`."""
-    if isinstance(g, np.ndarray | np.generic) and math.prod(shape) < _SMALL:
+    if isinstance(g, (np.ndarray, np.generic)) and math.prod(shape) < _SMALL:
         filled = np.empty(shape, g.dtype)
         filled[...] = g
         return filled

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnparams.autodiff.arrays import on_device_of
-from nnparams.autodiff.bridge import BOX_TYPES, EAGER, level_of, unbox_fully
+from nnparams.autodiff.bridge import BOX_TYPES, EAGER, level_of, value_of
 from nnparams.autodiff.recording import paused_level
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,7 +52,9 @@ def is_tracked(value: Any) -> bool:
 
 def raw(value: Any) -> Any:
     """The plain array inside a tracked value. Anything else comes back as it is."""
-    return unbox_fully(value) if type(value) in BOX_TYPES else value
+    while type(value) in BOX_TYPES:
+        value = value_of(value)
+    return value
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from nnparams import devices, dtypes
 from nnparams.autodiff.arrays import as_array, cast, on_device_of, widen, zeros
-from nnparams.autodiff.dispatch import IMPLEMENTATIONS, is_tracked, raw
-from nnparams.autodiff.indices import Index
+from nnparams.autodiff.dispatch import IMPLEMENTATIONS, is_tracked
+from nnparams.autodiff.indices import BASIC, Index
 from nnparams.devices import Array
 
 
@@ -24,9 +24,12 @@ class Scattered:
         self.values, self.index, self.shape = values, index, shape
 
     def total(self) -> Any:
-        if is_tracked(self.values):
-            return IMPLEMENTATIONS[scatter](self.shape, (self.index,), self.values)
-        return scatter(self.shape, (self.index,), self.values)
+        values = self.values
+        if type(values) is not np.ndarray:
+            return IMPLEMENTATIONS[scatter](self.shape, (self.index,), values)
+        total = np.zeros(self.shape, dtypes.FLOAT32 if values.itemsize == 2 else values.dtype)
+        add_at(total, self.index, values)
+        return total
 
 
 class Sum:
@@ -39,12 +42,15 @@ class Sum:
         self.recorded: list[Scattered] = []
         self.plain: Array = None
         if type(first) is type(second) is np.ndarray:
-            self.plain = as_array(widen(first) + second)
+            self.plain = np.asarray(widen(first) + second)
         else:
             self.add(first)
             self.add(second)
 
     def add(self, gradient: Any) -> None:
+        if type(gradient) is type(self.plain) is np.ndarray and gradient.dtype is self.plain.dtype:
+            self.plain += gradient
+            return
         part = gradient if type(gradient) is Scattered else Scattered(gradient, (...,), self.shape)
         if is_tracked(part.values):
             self.recorded.append(part)
@@ -68,7 +74,7 @@ class Sum:
 def scatter(shape: tuple[int, ...], indices: tuple[Index, ...], *parts: Array) -> Array:
     """Zeros of `shape`, to which each of `parts` is added at its index."""
     dtype = max((dtypes.working(part.dtype) for part in parts), key=lambda dtype: dtype.itemsize)
-    with on_device_of(raw(parts[0])):
+    with on_device_of(parts[0]):
         total = zeros(shape, dtype, parts[0])
         for index, part in zip(indices, parts, strict=True):
             add_at(total, index, part)
@@ -77,10 +83,10 @@ def scatter(shape: tuple[int, ...], indices: tuple[Index, ...], *parts: Array) -
 
 def add_at(total: Array, index: Index, values: Array) -> None:
     """`numpy.add.at`, which sums in the same order each time on a GPU too."""
-    values = cast(values, total.dtype)
-    if not any(devices.is_array(part) and part.dtype != bool for part in index):  # none is picked twice
-        total[index] += values
+    if BASIC.issuperset(map(type, index)) or all(type(part) in BASIC or part.dtype == bool for part in index):
+        total[index] += values  # no element is picked twice
         return
+    values = cast(values, total.dtype)
     xp = devices.array_module(total)
     flat = xp.ascontiguousarray(total)
     if len(index) == 1:

@@ -13,6 +13,7 @@ from nnparams.devices import Array
 Index = tuple[Any, ...]
 
 _FIXED = frozenset({int, type(None), type(...)})
+BASIC = _FIXED | {slice}
 
 
 def along(axis: int, part: Any) -> Index:
@@ -29,19 +30,28 @@ def as_python(counts: Any) -> Any:
 
 def own_index(index: Any, array: Array) -> Index:
     """A private copy of an index into `array`, on its device."""
-    given = index if isinstance(index, tuple) else (index,)
-    parts = tuple([part if type(part) in _FIXED else own_part(part, array) for part in given])
+    parts = index if isinstance(index, tuple) else (index,)
+    for part in parts:
+        if not _is_fixed(part):
+            parts = tuple(own_part(part, array) for part in parts)
+            break
     if type(array) is not np.ndarray:
         _check_bounds(parts, array)
     return parts
 
 
-def own_part(part: Any, like: Array) -> Any:
+def _is_fixed(part: Any) -> bool:
     if type(part) is slice:
-        bounds = part.start, part.stop, part.step
-        if _FIXED.issuperset(map(type, bounds)):
-            return part
-        return slice(*(None if bound is None else operator.index(as_python(bound)) for bound in bounds))
+        return type(part.start) in _FIXED and type(part.stop) in _FIXED and type(part.step) in _FIXED
+    return type(part) in _FIXED
+
+
+def own_part(part: Any, like: Array) -> Any:
+    if _is_fixed(part):
+        return part
+    if type(part) is slice:
+        bounds = as_python((part.start, part.stop, part.step))
+        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
     if isinstance(part, int | np.integer) and type(part) is not bool:
         return int(part)
     array = as_array(raw_nested(part))

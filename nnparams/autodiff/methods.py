@@ -24,6 +24,10 @@ if TYPE_CHECKING:  # a type checker sees only Variables, inside `autograd.grad` 
     from nnparams.autodiff.variable import Variable
 
 
+def _of_data(name: str) -> Any:
+    return property(operator.attrgetter(f"_data.{name}"))
+
+
 def _unary(function: Any) -> Callable[[Any], "Variable"]:
     return lambda self: IMPLEMENTATIONS[function](self)
 
@@ -70,21 +74,10 @@ class ArrayMethods:
     _data: Array
     requires_grad: bool
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._data.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._data.ndim
-
-    @property
-    def size(self) -> int:
-        return self._data.size
-
-    @property
-    def dtype(self) -> DType:
-        return self._data.dtype
+    shape: tuple[int, ...] = _of_data("shape")
+    ndim: int = _of_data("ndim")
+    size: int = _of_data("size")
+    dtype: DType = _of_data("dtype")
 
     @property
     def device(self) -> str:

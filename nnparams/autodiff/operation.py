@@ -20,7 +20,7 @@ from nnparams.overwrites import tick
 
 Rule = Callable[..., Any]
 
-_ndarray, _new = np.ndarray, object.__new__
+_ndarray = np.ndarray
 _EVERYTHING = -1
 _WORTH_DROPPING = 1024  # elements: a smaller array takes little more memory than its step
 
@@ -123,7 +123,7 @@ class Operation:
         values = [*args]
         inputs = []
         like = plain = None
-        position, size = -1, 0
+        position, size, has_mutable = -1, 0, False
         for arg in args:
             position += 1
             kind = type(arg)
@@ -133,15 +133,17 @@ class Operation:
                 if arg._requires_grad:
                     inputs.append((position, arg if arg._origin is None else arg._origin))
             elif kind is _ndarray:
-                plain = arg
+                plain, has_mutable = arg, True
             elif kind in WEAK:
                 pass
             elif kind in BOX_TYPES:
                 return hook.trace(self, self._converted(args))
-            elif devices.is_cuda_array(arg):
-                plain = arg
+            elif kind is not tuple and devices.is_cuda_array(arg):
+                plain, has_mutable = arg, True
             elif position < self.arity:
                 return self.apply(*self._converted(args))
+            else:
+                has_mutable = True  # it may be a list of arrays
 
         if type(like) is _ndarray or (like is None and type(plain) is _ndarray):
             result = self.forward(*values)
@@ -163,10 +165,10 @@ class Operation:
                 self._check(inputs[-1][0], result)
             if len(hook.rules) > hook.stock:
                 hook.check_callers()
-            step = _new(TapeStep)
+            step = TapeStep()
             step.time, step.operation, step.inputs = tick(), self, inputs
             step.result, step.values, step.is_spent = result, values, False
-            if plain is not None or size + result.size > _WORTH_DROPPING or self._reads == _EVERYTHING:
+            if size + result.size > _WORTH_DROPPING or (has_mutable and self.holds_arrays):
                 self._keep_what_is_read(step, args)
         variable = new_result(result, step)
         if result.base is not None or result is like:
@@ -190,14 +192,14 @@ class Operation:
         reads, values = self.reads(step.inputs), step.values
         if not reads & 1 and step.result.size > _WORTH_DROPPING:
             step.result = Outline(step.result)
-        exposed = reads & ~self._private
+        copied = reads & ~self._private
         for position, arg in enumerate(args):
             value = values[position]
-            if not reads >> position & 2:
-                if (type(value) is _ndarray or devices.is_cuda_array(value)) and value.size > _WORTH_DROPPING:
-                    values[position] = Outline(value)
-            elif value is arg and exposed >> position & 2:
-                values[position] = snapshot(value)
+            if reads >> position & 2:
+                if value is arg and copied >> position & 2:
+                    values[position] = snapshot(value)
+            elif (value is not arg or devices.is_array(value)) and value.size > _WORTH_DROPPING:
+                values[position] = Outline(value)
 
     def _check(self, last_position: int, result: Array) -> None:
         if last_position >= self.arity and (self.rules or self.fused is None):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import generic, ndarray
 
 from nnparams import overwrites
 from nnparams.autodiff.arrays import on_device_of, unbroadcast
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Attach = Callable[[Any, Any], Any]
 """Makes a Variable from an array and its origin."""
+Queue = list[tuple[int, "TapeStep"]]
+"""A heap of steps. Each is newer than its inputs, so newest first is a topological order."""
 
 
 class TapeStep:
@@ -41,8 +43,13 @@ class TapeStep:
     is_spent: bool
     inputs: list[tuple[int, Any]]
 
-    def pull_back(self, g: Any, attach: Attach | None = None) -> list[tuple[Any, Any]]:
-        """`(origin, gradient)` for each input, from the gradient `g` of the result. Both engines use it."""
+    def pull_back(
+        self, g: Any, gradients: dict[Any, Any], queue: Queue, attach: Attach | None = None
+    ) -> None:
+        """From the result's gradient `g`, add to each input's in `gradients`. Both engines use it.
+
+        A step that gets its first gradient joins `queue`.
+        """
         operation, result, values, inputs = self.operation, self.result, self.values, self.inputs
         if values is None:
             raise RuntimeError(
@@ -65,19 +72,24 @@ class TapeStep:
             for position, _ in inputs:
                 wanted[position] = True
             together = operation.fused(wanted, g, result, *values)
-        found = []
         for position, origin in inputs:
             gradient = rules[position](g, result, *values) if together is None else together[position]
             if gradient.shape != values[position].shape:
                 gradient = unbroadcast(operation.name, gradient, values[position].shape)
-            found.append((origin, gradient))
-        return found
+            if origin not in gradients:
+                gradients[origin] = gradient
+                if type(origin) is TapeStep:
+                    heappush(queue, (-origin.time, origin))
+            elif type(gradients[origin]) is Sum:
+                gradients[origin].add(gradient)
+            else:
+                gradients[origin] = Sum(gradients[origin], gradient)
 
-    def pull_back_any(self, g: Any, attach: Attach | None = None) -> list[tuple[Any, Any]]:
+    def pull_back_any(self, g: Any, *rest: Any) -> None:
         """`pull_back` for a gradient that may be on a GPU, or still in parts."""
         g = _whole(g)
         with on_device_of(raw(g)):
-            return self.pull_back(g, attach)
+            self.pull_back(g, *rest)
 
     def _read(self) -> list[Any]:
         reads = self.operation.reads(self.inputs)
@@ -95,30 +107,19 @@ def propagate(root: Any, seed: Any, attach: Attach | None = None, frees: bool = 
     has run. One that has none, such as the `W.T` made before a loop, stays usable unless it is the root.
     """
     gradients = {root: seed}
-    # A step is newer than its inputs, so newest first is a topological order.
     queue = [(-root.time, root)] if type(root) is TapeStep else []
     while queue:
         step = heappop(queue)[1]
-        gradient = gradients.pop(step)
-        if type(gradient) is np.ndarray:
-            found = step.pull_back(gradient, attach)
+        g = gradients.pop(step)
+        if type(g) is ndarray or isinstance(g, generic):
+            step.pull_back(g, gradients, queue, attach)
         else:
-            found = step.pull_back_any(gradient, attach)
+            step.pull_back_any(g, gradients, queue, attach)
         if frees:
             step.is_spent = True
             if step.operation.holds_arrays or step is root:
                 step.result = step.values = None
-        while found:
-            origin, gradient = found.pop()
-            if origin not in gradients:
-                gradients[origin] = gradient
-                if type(origin) is TapeStep:
-                    heappush(queue, (-origin.time, origin))
-            elif type(gradients[origin]) is Sum:
-                gradients[origin].add(gradient)
-            else:
-                gradients[origin] = Sum(gradients[origin], gradient)
     for leaf, gradient in gradients.items():
-        if type(gradient) is not np.ndarray:
+        if type(gradient) is not ndarray:
             gradients[leaf] = _whole(gradient)
     return gradients

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnparams import devices, dtypes, overwrites
 from nnparams.autodiff import recording, tape
-from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, on_device_of
+from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, is_broadcast, on_device_of
 from nnparams.autodiff.bridge import BOX_TYPES, EAGER, EagerBox
 from nnparams.autodiff.dispatch import (
     NotDifferentiableError,
@@ -43,6 +43,8 @@ def _in_place(sign: str, ufunc: np.ufunc) -> Callable[["Variable", Any], "Variab
                 raise _unrecordable(sign, "b needs a gradient")
             other = raw_nested(other)
         data = self._data
+        if is_broadcast(data):  # which CuPy would write to
+            raise ValueError(f"a {sign}= b cannot write to a broadcast array; write a = a {sign} b")
         with on_device_of(data):
             ufunc(data, beside(other, data), out=data)
         overwrites.record(data)
@@ -255,8 +257,9 @@ def _new_grad(leaf: Variable, g: Any, claimed: set[int], create_graph: bool) -> 
     if g.dtype is not leaf._data.dtype:
         g = cast(g, leaf._data.dtype)
     array = g.data if create_graph else g
-    owner, flags = overwrites.owner_of(array), array.flags
-    is_whole = owner.size == array.size and flags.c_contiguous and getattr(flags, "writeable", True)
+    owner = array if array.base is None else overwrites.owner_of(array)
+    is_usable = array.flags.carray if type(array) is np.ndarray else array.flags.c_contiguous
+    is_whole = is_usable and (owner is array or owner.size == array.size)
     if not is_whole or id(owner) in claimed:
         return g.copy("C")
     claimed.add(id(owner))

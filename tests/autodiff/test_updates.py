@@ -158,3 +158,5 @@ def test_lists_update_and_compare_on_a_gpu(cuda):
     assert (w.tolist(), (w > [0, 3]).tolist()) == ([2, 3], [True, False])
     with pytest.raises(IndexError, match="index 5 is out of bounds"):
         w[[5]] = 0
+    with no_grad(), pytest.raises(ValueError, match="broadcast"):
+        operator.iadd(np.broadcast_to(w, (3, 2)), 1)

@@ -302,7 +302,7 @@ def test_unstack_differentiates():
     assert w.grad.tolist() == [[1, 2]] * 3
 
 
-def test_a_type_checker_can_follow_a_variable():
+def test_a_type_checker_can_follow_a_variable(tmp_path):
     mypy = pytest.importorskip("mypy.api")
     program = """
 from typing import assert_type
@@ -315,5 +315,7 @@ for row in w:
 assert_type((2 * -w.T @ w[0]).reshape(1).sum(axis=0).to("cpu").detach(), Variable)
 assert_type(w.shape, tuple[int, ...])
 """
-    report, _, status = mypy.run(["--config-file=", "--follow-imports=silent", "-c", program])
+    report, _, status = mypy.run(
+        ["--config-file=", f"--cache-dir={tmp_path}", "--follow-imports=silent", "-c", program]
+    )
     assert status == 0, report

@@ -13,10 +13,10 @@ from nnparams.autodiff.bridge.internals import (
     EagerBox,
     innermost_level,
     level_of,
-    unbox_fully,
+    value_of,
 )
 
-__all__ = ["BOX_TYPES", "EAGER", "EagerBox", "hook", "innermost_level", "level_of", "unbox_fully"]
+__all__ = ["BOX_TYPES", "EAGER", "EagerBox", "hook", "innermost_level", "level_of", "value_of"]
 
 
 class _Hook:

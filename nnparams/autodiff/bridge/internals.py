@@ -23,7 +23,7 @@ EAGER = -0.5
 """The trace level of Variables: below that of every `autograd.grad`, but above "not a box"."""
 
 BOX_TYPES: set[type] = Box.types
-new_box, unbox_fully = tracer.new_box, tracer.getval
+new_box = tracer.new_box
 level_of, value_of, node_of = map(operator.attrgetter, ("_trace", "_value", "_node"))
 
 NUMPY_PRIMITIVES = frozenset(

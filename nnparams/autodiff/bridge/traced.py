@@ -182,20 +182,21 @@ def _box(array: Array, recorded: TapeStep, args: Sequence[Any], floor: float) ->
     inner, inputs = _unbox(args, level)
     result = _box(array, recorded, inner, floor)
     step = TapeStep()
-    step.time, step.operation, step.inputs = recorded.time, recorded.operation, inputs
+    step.time, step.operation, step.inputs = recorded.time, recorded.operation, [(p, p) for p, _ in inputs]
     step.result, step.values = result if is_tracked(result) else recorded.result, recorded.values.copy()
     for position, value in enumerate(inner):
         if is_tracked(value):  # by an outer `autograd.grad`, which will differentiate the rule
             step.values[position] = value
-    return Traced(result, level, new_node(level, [node for _, node in inputs], functools.partial(_vjp, step)))
+    return Traced(
+        result, level, new_node(level, [node for _, node in inputs], functools.partial(_vjp, step, inputs))
+    )
 
 
-def _vjp(step: TapeStep, g: Any) -> list[Any]:
-    found = zip(step.inputs, step.pull_back_any(_as_gradient(g)), strict=True)
-    return [
-        _for_autograd(gradient, step.values[position].dtype, node)
-        for (position, node), (_, gradient) in found
-    ]
+def _vjp(step: TapeStep, inputs: list[tuple[int, Any]], g: Any) -> list[Any]:
+    """autograd does the adding up, so the step's origins are only the positions to file gradients under."""
+    found: dict[int, Any] = {}
+    step.pull_back_any(_as_gradient(g), found, [])
+    return [_for_autograd(found[position], step.values[position].dtype, node) for position, node in inputs]
 
 
 def _for_autograd(gradient: Any, dtype: dtypes.DType, node: Any) -> Any:

@@ -152,13 +152,13 @@ _pinv = operation("pinv", strictly(np.linalg.pinv), _pinv_rule, reads="z a")
 @implements(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _DEFAULT_CUTOFF) -> Any:
     matrices = _matrices("pinv", a, "L" if hermitian else None)
-    eps = float(np.finfo(matrices.dtype).eps)
-    cutoff = np.asarray(rcond if rcond is not None else max(a.shape[-2:]) * eps if rtol is None else rtol)
-    if cutoff.max() > max(a.shape[-2:]) * eps:
+    rounding = max(a.shape[-2:]) * float(np.finfo(matrices.dtype).eps)
+    cutoff = np.asarray(rcond if rcond is not None else rounding if rtol is None else rtol)
+    if cutoff.max() > max(rounding, _DEFAULT_CUTOFF):
         u, s, vh = svd(matrices, full_matrices=False)
         values = s.numpy()
         is_kept = values > cutoff[..., None] * values[..., :1]
-        if (~is_kept & (values > max(a.shape[-2:]) * eps * values[..., :1])).any():
+        if (~is_kept & (values > rounding * values[..., :1])).any():
             # What is cut off is more than rounding, so the rule for a constant rank does not hold.
             return cast(transposed(vh) @ transposed(u / np.where(is_kept, s, np.inf)[..., None, :]), a.dtype)
     return cast(_pinv(matrices, cutoff), a.dtype)

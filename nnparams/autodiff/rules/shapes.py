@@ -13,6 +13,7 @@ from nnparams.autodiff.indices import as_python
 from nnparams.autodiff.methods import ArrayMethods
 from nnparams.autodiff.operands import operands
 from nnparams.autodiff.operation import operation
+from nnparams.autodiff.variable import Variable
 
 
 def _inverse(axes: tuple[int, ...]) -> list[int]:
@@ -48,7 +49,7 @@ implements(devices.to_device)(lambda x, device: _to_device(x, x.device, device))
 
 def as_value(x: Any) -> Any:
     """A plain array, or a tracked value with a Variable's methods, from those or a list or a number."""
-    if type(x) is np.ndarray or isinstance(x, ArrayMethods):
+    if type(x) is Variable or type(x) is np.ndarray or isinstance(x, ArrayMethods):
         return x
     return _same(x) if is_tracked(x) else checked_array(x)
 
