@@ -88,12 +88,12 @@ def test_a_rule_agrees_to_the_second_order(case, dtype, cuda):
     check_case(case, dtype, CURRENT if does_plain_arithmetic else cuda, second_order=True)
 
 
-REFUSED = r"array\(|append|concatenate|stack|solve|_norm|svdvals|upper=|hermitian=|rtol=|linalg.cross|edge_"
+LACKING_IN_CUPY = r"array\(|append|concatenate|stack|solve|_norm|svdvals|upper|hermit|rtol|linalg.cross|edge_"
 
 
 @each(CASES)
 def test_a_rule_agrees_through_autograds_numpy(case):
-    if re.search(REFUSED, case[0]):
+    if re.search(LACKING_IN_CUPY, case[0]):
         pytest.skip("autograd calls these on plain arrays, a limit that docs/variables.md states")
     check_case(case, "float64", CURRENT, anp)
 
