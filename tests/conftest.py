@@ -19,17 +19,14 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     # A CuPy that is installed but does not work fails its tests: skipping them would hide the fault.
-    if item.get_closest_marker("gpu") and not importlib.util.find_spec("cupy"):
-        pytest.skip("needs CuPy; `python dev.py emulate` runs it with no GPU")
-    if item.get_closest_marker("emulated") and not is_emulated():
+    if item.get_closest_marker("gpu"):
+        if not importlib.util.find_spec("cupy"):
+            pytest.skip("needs CuPy; `python dev.py emulate` runs it with no GPU")
+        importlib.import_module("cupy")
+    if item.get_closest_marker("emulated") and "tests.hostgpu.driver" not in sys.modules:
         pytest.skip("needs the emulated GPUs")
     if item.get_closest_marker("torch_cuda") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA build of PyTorch, and a GPU")
-
-
-def is_emulated():
-    importlib.import_module("cupy")
-    return "tests.hostgpu.driver" in sys.modules
 
 
 def gpu_count():

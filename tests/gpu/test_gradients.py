@@ -88,13 +88,18 @@ def test_a_rule_agrees_to_the_second_order(case, dtype, cuda):
     check_case(case, dtype, CURRENT if does_plain_arithmetic else cuda, second_order=True)
 
 
-LACKING_IN_CUPY = r"array\(|append|concatenate|stack|solve|_norm|svdvals|upper|hermit|rtol|linalg.cross|edge_"
+def cupy_takes(case):
+    try:
+        function_of(case)([variable.data for variable in parameters(arrays_for(case), device=CURRENT)])
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
 
 
 @each(CASES)
 def test_a_rule_agrees_through_autograds_numpy(case):
-    if re.search(LACKING_IN_CUPY, case[0]):
-        pytest.skip("autograd calls these on plain arrays, a limit that docs/variables.md states")
+    if re.search(r"array\(|append|concatenate|stack", case[0]) or not cupy_takes(case):
+        pytest.skip("autograd first makes this call on plain arrays, and CuPy refuses it")
     check_case(case, "float64", CURRENT, anp)
 
 
