@@ -44,6 +44,7 @@ def finite_differences(function, arrays, step=1e-6):
 
 
 def parameters(arrays, dtype="float64", device="cpu"):
+    device = devices.resolve(device)
     return tuple(parameter(devices.to_device(a.astype(dtypes.resolve(dtype)), device)) for a in arrays)
 
 
