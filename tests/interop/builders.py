@@ -165,6 +165,8 @@ def looks_at_fixed_values():
         "picked": torch.arange(10)[mask],
         "distinct": torch.unique(torch.arange(10) // 3),
         "repeated": torch.arange(3).repeat_interleave(torch.tensor([1, 2, 3])),
+        "applied": torch.arange(4.0).apply_(math.sqrt),
+        "addresses": torch.tensor(len({each.data_ptr() for each in (rates, rates.data, rates[1:], mask)})),
         "one_hot": nn.functional.one_hot(torch.arange(4)),
     }
 

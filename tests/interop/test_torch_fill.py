@@ -118,3 +118,42 @@ def test_a_fill_is_ordered_on_a_side_stream():
         copy = fill_(tensor, "normal", rng=1).clone()
     stream.synchronize()
     assert_same_bits(host(copy), init.Normal().generate(1 << 20, rng=1))
+
+
+def test_a_hand_cut_shard_is_that_block_of_the_whole():
+    whole = fill_(torch.empty(9, 8), "he_normal", rng=7)
+    shard = fill_(torch.empty(9, 3), "he_normal", rng=7, shape=whole.shape, window=np.s_[:, 2:5])
+    assert torch.equal(shard, whole[:, 2:5])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": np.s_[:2]}, "pass shape="),
+        ({"shape": (9, 8), "window": np.s_[:3]}, r"has shape \(3, 8\), but tensor has \(2, 8\)"),
+        ({"shape": (9, 8), "window": np.s_[:2], "rng": nnparams.Generator()}, "unseeded"),
+    ],
+)
+def test_a_bad_window_changes_nothing(options, message):
+    shard = torch.zeros(2, 8)
+    with pytest.raises(ValueError, match=message):
+        fill_(shard, "normal", **{"rng": 7} | options)
+    assert not shard.any()
+
+
+def test_a_torch_generator_advances_with_each_draw_and_no_other_call():
+    ours, twin = (torch.Generator().manual_seed(3) for _ in range(2))
+    fill_(torch.empty(4), 1, rng=ours)
+    with pytest.raises(ValueError, match="fans"):
+        fill_(torch.empty(4), "he_normal", rng=ours)
+    for _ in range(2):
+        key = nnparams.Key.from_digest(bytes(torch.randint(256, (16,), generator=twin).tolist()))
+        assert_same_bits(host(fill_(torch.empty(4), "normal", rng=ours)), init.Normal().generate(4, rng=key))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_tensor_gets_the_arrays_bits(dtype):
+    tensor = fill_(torch.empty(5, 3, dtype=getattr(torch, dtype)).T, "lecun_normal", rng=7)
+    np.testing.assert_array_equal(tensor.numpy(), init.LecunNormal().generate((3, 5), dtype=dtype, rng=7))
+    with pytest.raises(TypeError, match="does not hold its values"):
+        fill_(tensor.conj(), 1)

@@ -9,8 +9,8 @@ from torch import nn
 from nnparams.interop.torch import inventory, memory
 from nnparams.interop.torch.attributes import RECORD
 from nnparams.interop.torch.inventory import Entry, Kind
+from nnparams.interop.torch.record.building import current_recorder, recording
 from nnparams.interop.torch.record.ghosts import Ghosts
-from nnparams.interop.torch.record.posing import current_recorder, recording
 from nnparams.interop.torch.record.recipes import Build, Memo, Recipe, name_draws
 
 Arguments = ParamSpec("Arguments")

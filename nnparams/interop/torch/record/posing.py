@@ -4,27 +4,25 @@ Much code skips its initialization on meta, with no error: Hugging Face's `init_
 `orthogonal_`, `dirac_` and `sparse_`. And PyTorch itself drops a list's values when it is meant for meta.
 """
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _disable_current_modes
 
-from nnparams.interop.torch.record import laws
+from nnparams.interop.torch.record.ghosts import META
 from nnparams.interop.torch.record.operations import CPU, tensors_in
-from nnparams.interop.torch.record.recorder import Recorder, is_own
+from nnparams.interop.torch.record.recorder import Recorder
 
 _ANSWERS = {
     Tensor.is_meta.__get__: False,
     Tensor.is_cpu.__get__: True,
     Tensor.device.__get__: CPU,
 }
-_FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray}
+_CONSTANTS = {torch.empty: None, torch.zeros: 0, torch.ones: 1}
 
 
 class Pose(TorchFunctionMode):
@@ -47,20 +45,16 @@ def _answer(recorder: Recorder, function: Any, tensor: Tensor) -> Any:
 
 def _from_data(recorder: Recorder, function: Any, data: Any, *args: Any, **kwargs: Any) -> Tensor:
     if isinstance(data, list | tuple) and tensors_in(data):  # PyTorch would read them behind the recorder
-        return (
-            _stacked(data, args[0] if args else kwargs.get("dtype"))
-            .detach()
-            .requires_grad_(bool(kwargs.get("requires_grad")))
-        )
+        stacked = _stacked(data, args[0] if args else kwargs.get("dtype"))
+        return stacked.detach().requires_grad_(bool(kwargs.get("requires_grad")))
     return function(data, *args, **kwargs | {"device": data.device if isinstance(data, Tensor) else CPU})
 
 
 def _stacked(data: Any, dtype: torch.dtype | None) -> Tensor:
     if isinstance(data, list | tuple):
         return torch.stack([_stacked(item, dtype) for item in data])
-    return torch.as_tensor(
-        data, dtype=dtype, device=data.device if isinstance(data, Tensor) else CPU
-    ).reshape(())
+    number = data if isinstance(data, Tensor) else torch.tensor(data, dtype=dtype, device=CPU)
+    return number.to(dtype or number.dtype).reshape(())
 
 
 def _new_from_data(recorder: Recorder, function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -131,66 +125,53 @@ def _format(recorder: Recorder, function: Any, tensor: Tensor, spec: str) -> str
     return format(tensor.item(), spec) if spec else function(tensor, spec)
 
 
+def _apply(recorder: Recorder, function: Any, tensor: Tensor, *args: Any) -> Tensor:
+    """On meta, these methods do nothing, with no error."""
+    with _disable_current_modes():
+        reals = [
+            recorder.ghosts.values(each) if isinstance(each, Tensor) else each for each in (tensor, *args)
+        ]
+        values = function(reals[0].clone(), *reals[1:])
+    return tensor.copy_(values)
+
+
+def _address(recorder: Recorder, function: Any, tensor: Tensor) -> int:
+    """On meta all are 0, and code that looks for ties by them would find only ties."""
+    return function(tensor) + (id(tensor.untyped_storage()) << 64 if tensor.is_meta else 0)
+
+
+# The next two change nothing that is recorded. They spare the commonest calls the dispatcher, which is slow.
+
+
+def _new_constant(recorder: Recorder, function: Any, *args: Any, **kwargs: Any) -> Tensor:
+    if not kwargs.keys() <= {"dtype", "device"}:
+        return function(*args, **kwargs)
+    with torch._C._DisableTorchDispatch():
+        ghost = torch.empty(*args, dtype=kwargs.get("dtype"), device=META)
+    return ghost if (value := _CONSTANTS[function]) is None else recorder.fill(ghost, value)
+
+
+def _fill(recorder: Recorder, function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    value: Any = args[0] if args else kwargs.get("value", 0)
+    is_plain = type(value) in (int, float) and type(tensor) in (Tensor, torch.nn.Parameter) and tensor.is_meta
+    if is_plain and not (tensor.requires_grad and torch.is_grad_enabled()):
+        return recorder.fill(tensor, value)
+    return function(tensor, *args, **kwargs)
+
+
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_ANSWERS, _answer),
-    **dict.fromkeys(_FROM_DATA, _from_data),
+    **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray), _from_data),
     **dict.fromkeys((Tensor.new_tensor, Tensor.new), _new_from_data),
     **dict.fromkeys((Tensor.__getitem__, Tensor.__setitem__), _index),
     **dict.fromkeys((Tensor.cpu, Tensor.cuda, Tensor.pin_memory, Tensor.share_memory_), _stay),
     **dict.fromkeys((Tensor.tolist, Tensor.numpy, Tensor.__array__), _look),
+    **dict.fromkeys((Tensor.apply_, Tensor.map_, Tensor.map2_), _apply),
+    **dict.fromkeys(_CONSTANTS, _new_constant),
+    **dict.fromkeys((Tensor.zero_, Tensor.fill_), _fill),
+    Tensor.data_ptr: _address,
     Tensor.__format__: _format,
     Tensor.to: _to,
     Tensor.type: _type,
     Tensor.data.__set__: _set_data,
 }
-
-
-def current_recorder() -> Recorder | None:
-    """The recorder of this thread's build."""
-    return next((mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Recorder)), None)
-
-
-class _TruncatedNormal:
-    """`trunc_normal_` is a rejection loop that no mode sees whole, so it is wrapped while any build runs."""
-
-    def __init__(self) -> None:
-        self._lock, self._builds = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._builds:
-                self._original, torch.nn.init._no_grad_trunc_normal_ = (
-                    torch.nn.init._no_grad_trunc_normal_,
-                    self,
-                )
-            self._builds += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._builds -= 1
-            if not self._builds:
-                torch.nn.init._no_grad_trunc_normal_ = self._original
-
-    def __call__(self, tensor: Tensor, *law: float, generator: torch.Generator | None = None) -> Tensor:
-        recorder = current_recorder()
-        if recorder is None:
-            return self._original(tensor, *law, generator=generator)
-        law = tuple(map(float, law))
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
-            ghost = recorder.ghosts.ghost(tensor)
-            if is_own(generator):
-                recorder.draw_by_own_generator(self._original, (ghost, *law), {"generator": generator}, True)
-            else:
-                recorder.draw(ghost, laws.truncated_normal(*law))
-        return tensor
-
-
-_truncated_normal = _TruncatedNormal()
-
-
-@contextlib.contextmanager
-def recording() -> Iterator[Recorder]:
-    """A block in which this thread's tensors take no memory, and what is done to them is recorded."""
-    recorder = Recorder()
-    with _truncated_normal, Pose(recorder), recorder:
-        yield recorder

@@ -1,5 +1,6 @@
 """Runs each of PyTorch's operations on meta tensors, and notes what it would have read and written."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +12,7 @@ from nnparams import init
 from nnparams.interop.torch.memory import is_wrapper
 from nnparams.interop.torch.record import laws
 from nnparams.interop.torch.record.ghosts import META, Ghosts
-from nnparams.interop.torch.record.operations import (
-    CPU,
-    Call,
-    Copy,
-    Draw,
-    Fill,
-    Lawless,
-    mapped,
-    tensors_in,
-)
+from nnparams.interop.torch.record.operations import CPU, Call, Copy, Draw, Fill, Lawless, mapped, tensors_in
 from nnparams.interop.torch.record.views import View
 
 aten = torch.ops.aten
@@ -141,12 +133,8 @@ class Recorder(TorchDispatchMode):
     def _copy(self, ghost: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         read = self.ghosts.read(source)
         last, written = read.history.writes[-1] if read.version else (None, read)
-        if (
-            isinstance(last, Fill)
-            and written.is_whole
-            and written.dtype == read.dtype == ghost.dtype
-            and not read.is_conjugate
-        ):
+        is_uniform = written.is_whole and written.dtype == read.dtype == ghost.dtype and not read.is_conjugate
+        if isinstance(last, Fill) and is_uniform:
             return self.fill(ghost, last.value)
         Copy(self.ghosts.target(ghost), read)
         return ghost
@@ -208,16 +196,13 @@ class Recorder(TorchDispatchMode):
         given = signature.bind(args, kwargs)
         if is_own(given.get("generator")):
             return self.draw_by_own_generator(function, args, kwargs, signature.name.endswith("_"))
-        out = (
-            args[0]
-            if signature.name in ("uniform_", "normal_")
-            else self._run(function, signature, args, kwargs)
-        )
+        is_known = signature.name in ("uniform_", "normal_")
+        out = args[0] if is_known else self._run(function, signature, args, kwargs)
 
         def draw(law: init.Initializer, dtype: torch.dtype) -> torch.Tensor:
             return self.draw(aten.empty.memory_format(out.shape, dtype=dtype, device=META), law)
 
-        with self:  # so that the arithmetic is recorded
+        with contextlib.nullcontext() if is_known and not out.is_complex() else self:  # to record arithmetic
             values = laws.values(signature.name, given, out, draw)
         if isinstance(values, init.Initializer):
             self.draw(out, values)
@@ -225,10 +210,7 @@ class Recorder(TorchDispatchMode):
             self._copy(out, values)
         else:
             written = tensors_in([out, *(given[name] for name in signature.updated)])
-            Lawless(
-                [self.ghosts.target(tensor) for tensor in {id(each): each for each in written}.values()],
-                signature.name,
-            )
+            Lawless([self.ghosts.target(each) for each in dict.fromkeys(written)], signature.name)
         return out
 
     def draw_by_own_generator(
