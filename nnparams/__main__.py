@@ -6,12 +6,13 @@ import signal
 import sys
 from pathlib import Path
 
-from nnparams import __version__, dtypes
+import nnparams
+from nnparams import dtypes
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("nnparams", description="Make a neural network's parameters.")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("--version", action="version", version=nnparams.__version__)
     summary = "write a Hugging Face model with random weights, of any size, in little memory"
     command = parser.add_subparsers(required=True).add_parser("checkpoint", help=summary, description=summary)
     command.add_argument("config", type=Path, help="a config.json, or its folder")

@@ -16,11 +16,11 @@ LAYERS = [
     {"jit", "overwrites", "tensorfiles"},
     {"random"},
     {"autodiff", "init"},
-    {"construction"},
     {"constructors"},
     {"nn", "optim"},
     {"checkpoint", "diagnostics"},
     {"compat", "interop"},
+    {"__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
 

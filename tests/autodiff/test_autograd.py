@@ -235,7 +235,7 @@ def stock_gradient():
 
 before = snapshot(), stock_gradient()
 import nnparams.autodiff as ad
-assert not {"numba", "ml_dtypes", "cupy"} & set(sys.modules)
+assert not {"llvmlite", "ml_dtypes", "cupy"} & set(sys.modules)
 anp.sum(ad.parameter([1.0]) * 2).backward()
 autograd.grad(lambda x: anp.tanh(x)[0])(ad.parameter([1.0]))
 assert (snapshot(), stock_gradient()) == before

@@ -222,5 +222,5 @@ def test_a_missing_gpu_is_an_error_that_says_what_to_install(monkeypatch):
 
 def test_importing_loads_nothing_slow():
     code = "import sys, nnparams; nnparams.init.Normal(); print(*sys.modules)"
-    slow = {"numba", "llvmlite", "ml_dtypes", "safetensors", "cupy", "torch", "jax", "matplotlib", "scipy"}
+    slow = {"llvmlite", "ml_dtypes", "safetensors", "cupy", "torch", "jax", "matplotlib", "scipy"}
     assert not slow & set(run_python(code).split())

@@ -182,7 +182,7 @@ def test_the_framework_needs_no_heavy_import():
     code = """
         import sys, nnparams
         nnparams.nn.Linear, nnparams.optim.Adam, nnparams.save, nnparams.load, nnparams.probe, nnparams.lsuv
-        print(sys.modules.keys() & {"safetensors", "matplotlib", "numba", "ml_dtypes"})
+        print(sys.modules.keys() & {"safetensors", "matplotlib", "ml_dtypes"})
     """
     assert run_python(code) == "set()"
 
