@@ -13,6 +13,7 @@ from nnparams.nn.activations import (
     relu,
     sigmoid,
 )
+from nnparams.nn.attention import scaled_dot_product_attention
 from nnparams.nn.convolution import Conv2d, MaxPool2d
 from nnparams.nn.embedding import Embedding
 from nnparams.nn.linear import Flatten, Linear
@@ -24,14 +25,18 @@ from nnparams.nn.losses import (
     mse_loss,
 )
 from nnparams.nn.module import Module
+from nnparams.nn.multihead import MultiheadAttention
 from nnparams.nn.noise import Dropout, dropout
 from nnparams.nn.normalization import BatchNorm, LayerNorm
 from nnparams.nn.probabilities import log_softmax, logsumexp, softmax
+from nnparams.nn.recurrent import GRU, LSTM
 from nnparams.nn.sequential import Sequential
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "BatchNorm",
     "Conv2d",
     "Dropout",
@@ -42,6 +47,7 @@ __all__ = [
     "Linear",
     "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "PReLU",
     "ReLU",
     "Sequential",
@@ -58,6 +64,7 @@ __all__ = [
     "logsumexp",
     "mse_loss",
     "relu",
+    "scaled_dot_product_attention",
     "sigmoid",
     "softmax",
 ]

@@ -1,4 +1,4 @@
-"""The base of the built-in layers that have parameters."""
+"""The bases of the built-in layers that have parameters."""
 
 from nnparams import init
 from nnparams.autodiff import Variable, new_parameter
@@ -10,11 +10,9 @@ from nnparams.nn.module import Module
 from nnparams.random import Key, RngLike
 
 
-class Layer(Module):
-    """A module whose parameters are a row of `init.layer_defaults`. One that the row omits is `None`."""
+class Declared(Module):
+    """A module whose parameters are a row of `init.layer_defaults`."""
 
-    weight: Variable = None  # type: ignore[assignment]  # as in PyTorch, only a norm can be without it
-    bias: Variable | None = None
     _defaults: dict[str, tuple[init.Initializer, Axes]]
 
     def _create(
@@ -40,3 +38,10 @@ class Layer(Module):
 
     def _declared(self, name: str) -> tuple[init.Initializer, Axes] | None:
         return self._defaults.get(name)
+
+
+class Layer(Declared):
+    """One with a `weight` and a `bias`. Either is `None` if the row omits it."""
+
+    weight: Variable = None  # type: ignore[assignment]  # only a norm can lack it, so users need not check
+    bias: Variable | None = None

@@ -1,0 +1,249 @@
+"""Scaled dot-product attention, a tile of queries at a time, so that memory is linear in the length."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nnparams import arguments, devices, dtypes, jit
+from nnparams.autodiff import as_value, is_tracked, operation, raw
+from nnparams.autodiff.dispatch import needs_gradient
+from nnparams.devices import Array
+from nnparams.nn.inputs import InputError, in_working_precision, like, moved
+from nnparams.nn.noise import dropout
+from nnparams.random import RngLike
+
+_QUERIES = 128  # in a tile, at least: fewer make poor matrix products
+_SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 18, 1 << 26  # in a tile; a CPU's stays in its cache
+_WORTH_KEEPING = 2  # the weights are kept, not recomputed, if they are at most this many times the result
+
+_ROW, _COLUMN = jit.indices(-2), jit.indices(-1)
+
+
+@jit.rowwise
+def _exponentials(score: Any, mask: Any, row: Any, column: Any, first_row: Any) -> Any:
+    """A softmax's numerators, and the factor that normalizes them. A row with no key left gives zeros."""
+    if mask is not None:
+        score = jit.where(mask, score, -math.inf) if mask.type.kind == "b" else score + mask
+    if first_row is not None:
+        score = jit.where(column <= row + first_row, score, -math.inf)
+    largest = jit.row_max(score)
+    numerator = jit.flushed(jit.exp(score - jit.where(largest == -math.inf, 0, largest)))
+    return numerator, 1 / jit.at_least(jit.row_sum(numerator), 1)
+
+
+def _weights_forward(query: Array, key: Array, mask: Array | None, first_row: int | None) -> Array:
+    scores = query @ key.swapaxes(-1, -2)
+    scores *= _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)[1]
+    return scores
+
+
+def _softmax_gradient(g: Any, z: Any, row_sum: Any = jit.row_sum) -> Any:
+    return z * (g - row_sum(g * z))
+
+
+_softmax_kernel = jit.rowwise(_softmax_gradient)
+
+
+def softmax_gradient(g: Any, z: Any) -> Any:
+    if is_tracked(g) or is_tracked(z):
+        return _softmax_gradient(g, z, lambda x: x.sum(-1, keepdims=True))
+    return _softmax_kernel(g, z)
+
+
+def _weights_gradients(g: Any, weights: Any, query: Any, key: Any) -> tuple[Any, Any, Any]:
+    d_scores = softmax_gradient(g, weights)
+    return d_scores @ key, d_scores.swapaxes(-1, -2) @ query, d_scores
+
+
+_weights = operation(
+    "attention_weights",
+    _weights_forward,
+    fused=lambda wanted, g, z, query, key, *_: _weights_gradients(g, z, query, key),
+    reads="z query key",
+)
+"""From scaled queries. With a `first_row`, the number of the first query, none sees a later key."""
+
+
+def _tile_gradients(g: Any, weights: Any, query: Any, key: Any, value: Any) -> tuple[Any, Any, Any]:
+    d_query, d_key, _ = _weights_gradients(g @ value.swapaxes(-1, -2), weights, query, key)
+    return d_query, d_key, weights.swapaxes(-1, -2) @ g
+
+
+def _tiles(
+    query: Array, key: Array, value: Array, mask: Array | None, scale: float, is_causal: bool
+) -> Iterator[tuple[Any, Any, tuple[Array, Array, Array | None, int | None], Array]]:
+    """For each tile: where its queries are, where its keys are, the arguments of `_weights`, and its values.
+
+    Heads are usually strided views of a projection. BLAS gets row-major copies.
+    """
+    (batch, heads, length, _), keys = query.shape, key.shape[2]
+    xp = devices.array_module(query)
+    fitting = (_SCORES_ON_CPU if xp is np else _SCORES_ON_GPU) // max(heads * keys, 1)
+    rows = _QUERIES if is_causal and xp is np else max(fitting, _QUERIES)
+    samples = max(fitting // max(min(rows, length), 1), 1)
+    if mask is not None:
+        mask = xp.broadcast_to(mask, (batch, heads, length, keys))
+    for sample in range(0, batch, samples):
+        group = slice(sample, sample + samples)
+        own_keys, own_values = xp.ascontiguousarray(key[group]), xp.ascontiguousarray(value[group])
+        for row in range(0, length, rows):
+            seen = slice(row + rows if is_causal else None)
+            here = np.s_[group, :, row : row + rows]
+            scaled = xp.multiply(query[here], scale, out=xp.empty(query[here].shape, query.dtype))
+            own_mask = None if mask is None else mask[(*here, seen)]
+            given = scaled, own_keys[:, :, seen], own_mask, row if is_causal else None
+            yield here, np.s_[group, :, seen], given, own_values[:, :, seen]
+
+
+def _attend_forward(query: Array, key: Array, value: Array, *options: Any) -> tuple[Array, list[Array]]:
+    # In the query's memory order, the heads can be joined again with no copy.
+    out = devices.array_module(query).empty_like(query, shape=(*query.shape[:3], value.shape[3]))
+    kept, keeps = [], key.shape[2] <= _WORTH_KEEPING * value.shape[3]
+    for here, _, given, values in _tiles(query, key, value, *options):
+        weights = _weights_forward(*given)
+        out[here] = weights @ values
+        if keeps:
+            kept.append(weights)
+    return out, kept
+
+
+def _attend_gradients(
+    wanted: list[bool],
+    g: Any,
+    z: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Array | None,
+    scale: float,
+    is_causal: bool,
+    kept: list[Array],
+) -> tuple[Any, Any, Any]:
+    if any(map(is_tracked, (g, query, key, value))):
+        query = query * scale
+        weights = _weights(query, key, mask, 0 if is_causal else None)
+        d_query, d_key, d_value = _tile_gradients(g, weights, query, key, value)
+        return d_query * scale, d_key, d_value
+    xp = devices.array_module(query)
+    d_query, d_key, d_value = xp.empty_like(query), xp.zeros_like(key), xp.zeros_like(value)
+    for number, (here, seen, given, values) in enumerate(_tiles(query, key, value, mask, scale, is_causal)):
+        weights = kept[number] if kept else _weights_forward(*given)
+        parts = _tile_gradients(xp.ascontiguousarray(g[here]), weights, *given[:2], values)
+        xp.multiply(parts[0], scale, out=d_query[here])
+        d_key[seen] += parts[1]
+        d_value[seen] += parts[2]
+    return d_query, d_key, d_value
+
+
+_attend = operation(
+    "attention", _attend_forward, fused=_attend_gradients, reads="query key value mask", saves=True
+)
+
+
+def attend(
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Any,
+    *,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float,
+    needs_weights: bool = False,
+    rng: RngLike = None,
+) -> tuple[Any, Any]:
+    """The result, and perhaps the weights, for `(batch, heads, length, width)` in working precision."""
+    if not (needs_weights or dropout_p or needs_gradient(mask)):
+        return _attend(query, key, value, mask, scale, is_causal), None
+    weights = dropout(_weights(query * scale, key, mask, 0 if is_causal else None), dropout_p, rng=rng)
+    return weights @ value, weights
+
+
+def as_mask(name: str, mask: Any, query: Any) -> Any:
+    """Booleans on the device of `query`, or numbers that have its dtype too."""
+    mask = as_value(mask)
+    if mask.dtype == bool:
+        return moved(mask, devices.device_of(raw(query)))
+    if not dtypes.is_float(mask.dtype):
+        raise InputError(f"{name} has dtype {mask.dtype}; pass booleans, or floats to add to the scores")
+    return like(mask, query)
+
+
+def _spread(x: Any, leading: tuple[int, ...]) -> Any:
+    """`x` with the `leading` axes, merged into a batch and heads."""
+    if x.shape[:-2] != leading:
+        x = np.broadcast_to(x, (*leading, *x.shape[-2:]))
+    return x if x.ndim == 4 else x.reshape(math.prod(leading[:-1]), math.prod(leading[-1:]), *x.shape[-2:])
+
+
+def _shared_by_groups(name: str, x: Any, query: Any) -> Any:
+    if min(x.ndim, query.ndim) < 3 or not x.shape[-3] or query.shape[-3] % x.shape[-3]:
+        raise InputError(
+            f"{name} has shape {x.shape} and query {query.shape}; with enable_gqa=True, "
+            f"the {name}'s heads (axis -3) must divide the query's"
+        )
+    return np.repeat(x, query.shape[-3] // x.shape[-3], axis=-3)
+
+
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+@in_working_precision
+def _checked_attention(query: Any, key: Any, value: Any, mask: Any, is_grouped: bool, **options: Any) -> Any:
+    key, value = like(key, query), like(value, query)
+    if is_grouped:
+        key, value = _shared_by_groups("key", key, query), _shared_by_groups("value", value, query)
+    leading = _broadcast(query.shape[:-2], key.shape[:-2], value.shape[:-2])
+    are_matrices = min(query.ndim, key.ndim, value.ndim) >= 2
+    if leading is None or not are_matrices or key.shape[-2:] != (value.shape[-2], query.shape[-1]):
+        raise InputError(
+            f"query, key and value have shapes {query.shape}, {key.shape} and {value.shape}; give them "
+            "(..., L, E), (..., S, E) and (..., S, Ev), and enable_gqa=True if heads share their keys"
+        )
+    if mask is not None:
+        mask, scores = as_mask("attn_mask", mask, query), (*leading, query.shape[-2], key.shape[-2])
+        if _broadcast(mask.shape, scores) != scores:
+            raise InputError(f"attn_mask has shape {mask.shape}; it must broadcast to {scores}")
+        if len(leading) > 2 and mask.ndim > 2:
+            mask = _spread(mask, leading)
+    if options["scale"] is None:
+        options["scale"] = 1 / math.sqrt(max(query.shape[-1], 1))
+    query, key, value = (_spread(x, leading) for x in (query, key, value))
+    out, _ = attend(query, key, value, mask, **options)
+    return out if len(leading) == 2 else out.reshape(*leading, *out.shape[2:])
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    rng: RngLike = None,
+) -> Any:
+    """`softmax(scale × query @ key.T + attn_mask) @ value`, over the last two axes.
+
+    A boolean mask is true where a query *may* attend. With `is_causal`, query i sees keys 0 to i. A query
+    that is left no key gives zeros. `scale` defaults to 1/√width. Dropout applies whenever `dropout_p` > 0.
+    """
+    return _checked_attention(
+        query,
+        key,
+        value,
+        attn_mask,
+        arguments.flag("enable_gqa", enable_gqa),
+        dropout_p=arguments.fraction("dropout_p", dropout_p),
+        is_causal=arguments.flag("is_causal", is_causal),
+        scale=None if scale is None else arguments.real("scale", scale),
+        rng=rng,
+    )
