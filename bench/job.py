@@ -3,7 +3,9 @@ from functools import partial
 from typing import NamedTuple
 
 OURS = "nnparams"
-FILL = "plain fill"
+REFERENCES = FILL, PRODUCTS, WARM = "plain fill", "matrix products alone", "warm cache"
+"""Contestants that show how much room is left. They are reported, but are not peers."""
+SECONDS, BYTES = "seconds", "bytes"
 
 
 class Job(NamedTuple):
@@ -11,6 +13,8 @@ class Job(NamedTuple):
 
     name: str
     contestants: dict[str, Callable[[], Callable[[], object]]]
+    returns: str | None = None
+    """If the calls measure themselves, the unit of what they return. Each then runs once."""
 
 
 def ready(function, *arguments, **keywords):

@@ -8,36 +8,44 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from bench.job import FILL, OURS
+from bench.job import BYTES, OURS, REFERENCES, SECONDS
+from bench.jobs import TRAINING
+from bench.models import TYPICAL
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARK = "<!-- The benchmark command rewrites all that follows. -->"
+HEADINGS = {SECONDS: "Time | Against the fastest peer", BYTES: "Memory | Against the leanest peer"}
 CHARTED = (
     r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000×)"
-    r"|GPT|Llama|batch|XOR|warm"
+    r"|GPT(?! of)|Llama|XOR|warm"
 )
 
 
 class Row(NamedTuple):
     job: str
-    seconds: float
-    peers: dict[str, float]
-    fill: float | None
+    unit: str
+    figures: dict[str, float]
+
+    @property
+    def ours(self):
+        return self.figures[OURS]
+
+    @property
+    def peers(self):
+        return {who: figure for who, figure in self.figures.items() if who not in (OURS, *REFERENCES)}
 
     @property
     def lead(self):
-        return min(self.peers.values()) / self.seconds
+        return min(self.peers.values()) / self.ours
 
 
 def sections(run):
-    times = defaultdict(lambda: defaultdict(dict))
+    figures = defaultdict(lambda: defaultdict(dict))
     for result in run["benchmarks"]:
         entry = result["extra_info"]
-        times[entry["section"]][entry["job"]][entry["who"]] = result["stats"]["median"]
-    return {
-        section: [Row(job, by.pop(OURS), by, by.pop(FILL, None)) for job, by in jobs.items()]
-        for section, jobs in times.items()
-    }
+        row = figures[entry["section"]][entry["job"], entry.get("unit", SECONDS)]
+        row[entry["who"]] = entry.get("figure", result["stats"]["median"])
+    return {section: [Row(*job, by) for job, by in jobs.items()] for section, jobs in figures.items()}
 
 
 def duration(seconds):
@@ -51,10 +59,10 @@ def line(row):
     fastest, *others = sorted(row.peers, key=row.peers.get)
     cells = [
         row.job,
-        duration(row.seconds),
+        f"{row.ours / 1e6:.1f} MB" if row.unit == BYTES else duration(row.ours),
         f"**{row.lead:.2f}×** {fastest}" if row.lead < 10 else f"**{row.lead:.0f}×** {fastest}",
-        ", ".join(f"{row.peers[who] / row.seconds:.1f}× {who}" for who in others),
-        f"{row.seconds / row.fill:.1f}×" if row.fill else "",
+        ", ".join(f"{row.peers[who] / row.ours:.1f}× {who}" for who in others),
+        ", ".join(f"{row.ours / row.figures[who]:.1f}× {who}" for who in REFERENCES if who in row.figures),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -65,18 +73,16 @@ def tables(run):
     packages = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "torch", "jax"))
     python = run["machine_info"]["python_version"]
     parts = [f"{cpu['brand_raw']}, {cpu['count']} cores, {vectors}. Python {python}, {packages}."]
-    header = (
-        "| Job | Time | Against the fastest peer | Against the others | Of a plain fill's time |\n"
-        + "|---" * 5
-        + "|"
-    )
     for section, rows in sections(run).items():
+        header = f"| Job | {HEADINGS[rows[0].unit]} | Against the others | As a multiple of |\n{'|---' * 5}|"
         parts.append("\n".join([f"### {section}\n", header, *map(line, rows)]))
     return "\n\n".join(parts) + "\n"
 
 
 def chart(run):
-    rows = [row for rows in sections(run).values() for row in rows if re.search(CHARTED, row.job)][::-1]
+    every, typical = sections(run), {model.name for model in TYPICAL}
+    rows = [row for rows in every.values() for row in rows if re.search(CHARTED, row.job)]
+    rows = [*rows, *(row for row in every[TRAINING] if row.job in typical)][::-1]
     figure = Figure(figsize=(8.5, 1 + 0.25 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(

@@ -1,12 +1,15 @@
-from bench.jobs import adapters, catalogue, gpu, interfaces, laws, start, training
+from bench.jobs import adapters, catalogue, footprints, gpu, interfaces, laws, start, training
 
+TRAINING = "Layers and training steps"
 SECTIONS = {
     "Random constructors": laws.jobs,
     "Other constructors": catalogue.jobs,
     "Objects, fills and dialects": interfaces.jobs,
     "Windows, against a whole array of as many elements": interfaces.window_jobs,
     "Adapters": adapters.jobs,
-    "Layers and training steps": training.jobs,
+    TRAINING: training.jobs,
+    "Peak memory of a training step, beyond the weights and the optimizer's state": footprints.memory_jobs,
+    "The first training step, cache cold": footprints.first_step_jobs,
     "A new process, up to its first parameter": start.jobs,
     "GPU": gpu.jobs,
 }

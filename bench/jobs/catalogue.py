@@ -49,12 +49,8 @@ def jobs():
     for shape in (4, 3), (1000, 784), (5000, 4001):
         yield job(nnparams.zeros, shape, NumPy=ready(np.zeros, shape, "f"), PyTorch=ready(torch.zeros, shape))
         yield job(
-            nnparams.constant,
-            shape,
-            0.5,
-            NumPy=ready(np.full, shape, 0.5, "f"),
-            PyTorch=ready(torch.full, shape, 0.5),
-        )
-        yield job(
             nnparams.identity, shape, NumPy=ready(np.eye, *shape, dtype="f"), PyTorch=ready(torch.eye, *shape)
         )
+    for shape in (4, 3), (317, 316), (1000, 784), (2000, 1500), (5000, 4001):
+        peers = {"NumPy": ready(np.full, shape, 0.5, "f"), "PyTorch": ready(torch.full, shape, 0.5)}
+        yield job(nnparams.constant, shape, 0.5, **peers)

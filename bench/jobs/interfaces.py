@@ -48,6 +48,9 @@ def jobs():
         if shape[0] > 4:
             contestants[FILL] = in_place(init.Ones(), shape, order)
         yield Job(f"Normal() in place {label(shape)}{', transposed' * (order == 'F')}", contestants)
+    for shape in (1000, 784), (5000, 4001):
+        contestants = {OURS: in_place(NORMAL, shape, "F"), "row-major": in_place(NORMAL, shape, "C")}
+        yield Job(f"Normal() transposed, against row-major, {label(shape)}", contestants)
 
 
 def window_jobs():

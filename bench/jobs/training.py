@@ -1,69 +1,43 @@
-"""Whole training steps with Adam, and a model's initialization."""
+"""Whole training steps, an optimizer's step alone, and a model's initialization."""
+
+from functools import partial
 
 import autograd
 import autograd.numpy as anp
 import numpy as np
 import torch
 
-from bench.job import OURS, Job
-from nnparams import nn, optim
+import nnparams
+from bench.job import OURS, PRODUCTS, Job, ready
+from bench.libraries import LIBRARIES, batches, libraries_for, ours, pytorch, trainer
+from bench.models import MLP, MODELS, XOR
 
 
-def mlp(layers):
-    return layers.Sequential(layers.Linear(784, 256), layers.ReLU(), layers.Linear(256, 10))
+def products_alone(model):
+    """NumPy's time for the matrix products of a step, on contiguous arrays and into memory that it has."""
+
+    def operands(first, second, transposed):
+        a, b = np.ones(first, "f"), np.ones(second, "f")
+        a, b = a.mT if transposed == "a" else a, b.mT if transposed == "b" else b
+        return a, b, a @ b
+
+    made = {product: operands(*product) for product in set(model.products)}
+    calls = [made[product] for product in model.products]
+    return lambda: [np.matmul(*arrays) for arrays in calls]
 
 
-def xor(layers):
-    return layers.Sequential(layers.Linear(2, 8), layers.Tanh(), layers.Linear(8, 1))
-
-
-def cnn(layers):
-    return layers.Sequential(
-        *(layers.Conv2d(1, 16, 3, padding=1), layers.ReLU(), layers.MaxPool2d(2)),
-        *(layers.Conv2d(16, 32, 3, padding=1), layers.ReLU(), layers.MaxPool2d(2)),
-        *(layers.Flatten(), layers.Linear(32 * 7 * 7, 10)),
-    )
-
-
-def trainer(model, optimizer, loss, batches):
-    def step():
-        x, y = next(batches)
-        optimizer.zero_grad()
-        loss(model(x), y).backward()
-        optimizer.step()
-
-    return step
-
-
-def endless(data, convert=np.asarray):
-    """Many batches in turn: one alone is soon learnt, and leaves subnormal gradients to time."""
-    converted = [tuple(map(convert, batch)) for batch in data]
-    while True:
-        yield from converted
-
-
-def by_us(build, loss, data):
-    model = build(nn)
-    return trainer(model, optim.Adam(model.parameters()), getattr(nn, loss), endless(data))
-
-
-def by_torch(build, loss, data):
-    model, batches = build(torch.nn), endless(data, torch.from_numpy)
-    return trainer(model, torch.optim.Adam(model.parameters()), getattr(torch.nn.functional, loss), batches)
-
-
-def by_autograd(build, activation, loss, data):
+def by_autograd(model, activation, loss):
     def objective(weights, x, y):
         return loss(activation(x @ weights[0].T + weights[1]) @ weights[2].T + weights[3], y)
 
-    weights, batches = [weight.data for weight in build(nn).parameters()], endless(data)
+    weights, data = [weight.data for weight in model.build(ours()).parameters()], batches(model)
     means, squares = ([np.zeros_like(weight) for weight in weights] for _ in range(2))
     gradient, steps = autograd.grad(objective), iter(range(1, 10**9))
 
     def step():
         count = next(steps)
         for weight, g, mean, square in zip(
-            weights, gradient(weights, *next(batches)), means, squares, strict=True
+            weights, gradient(weights, *next(data)), means, squares, strict=True
         ):
             mean += 0.1 * (g - mean)
             square += 0.001 * (g * g - square)
@@ -77,32 +51,41 @@ def cross_entropy(logits, labels):
     return anp.mean(anp.log(anp.sum(anp.exp(shifted), axis=1)) - shifted[np.arange(len(labels)), labels])
 
 
-def training_job(name, build, loss, data, *in_autograd):
-    contestants = {OURS: lambda: by_us(build, loss, data), "PyTorch": lambda: by_torch(build, loss, data)}
-    if in_autograd:
-        contestants["autograd"] = lambda: by_autograd(build, *in_autograd, data)
-    return Job(name, contestants)
+IN_AUTOGRAD = {
+    XOR.name: (anp.tanh, lambda out, y: anp.mean((out - y) ** 2)),
+    MLP.name: (lambda x: anp.maximum(x, 0), cross_entropy),
+}
 
 
-def jobs():
-    generator = np.random.default_rng(0)
-    flat = [(generator.standard_normal((64, 784), "f"), generator.integers(10, size=64)) for _ in range(200)]
-    images = [(x.reshape(64, 1, 28, 28), y) for x, y in flat]
-    table = [(np.array([[0, 0], [0, 1], [1, 0], [1, 1]], "f"), np.array([[0], [1], [1], [0]], "f"))]
-    yield training_job("XOR 2×8×1", xor, "mse_loss", table, anp.tanh, lambda out, y: anp.mean((out - y) ** 2))
-    yield training_job(
-        "MLP 784×256×10, batch 64", mlp, "cross_entropy", flat, lambda x: anp.maximum(x, 0), cross_entropy
-    )
-    yield training_job("CNN of 16 and 32 channels on 28×28, batch 64", cnn, "cross_entropy", images)
-    yield Job("building the MLP", {OURS: lambda: lambda: mlp(nn), "PyTorch": lambda: lambda: mlp(torch.nn)})
-    yield Job("model.initialize of the MLP", {OURS: initialize_ours, "PyTorch": initialize_theirs})
+def training_job(model):
+    contestants = {who: lambda who=who: trainer(model, who)[0] for who in libraries_for(model)}
+    if model.name in IN_AUTOGRAD:
+        contestants["autograd"] = partial(by_autograd, model, *IN_AUTOGRAD[model.name])
+    return Job(model.name, contestants | {PRODUCTS: partial(products_alone, model)})
+
+
+def adamw_alone(who, parameter, size):
+    library, (values, gradient) = LIBRARIES[who](), np.random.default_rng(0).standard_normal((2, size), "f")
+    weight = parameter(library.tensor(values))
+    weight.grad = library.tensor(gradient)
+    return library.optimizer("AdamW", [weight]).step
 
 
 def initialize_ours():
-    model = mlp(nn)
+    model = MLP.build(ours())
     return lambda: model.initialize(rng=0)
 
 
 def initialize_theirs():
-    first, _, last = mlp(torch.nn)
+    first, _, last = MLP.build(pytorch())
     return lambda: (first.reset_parameters(), last.reset_parameters())
+
+
+def jobs():
+    yield from map(training_job, [XOR, *MODELS.values()])
+    parameters = {OURS: nnparams.parameter, "PyTorch": torch.nn.Parameter}
+    for size in 10**5, 10**7:
+        contestants = {who: partial(adamw_alone, who, kind, size) for who, kind in parameters.items()}
+        yield Job(f"AdamW alone, {size:,} elements", contestants)
+    yield Job("building the MLP", {who: ready(MLP.build, LIBRARIES[who]()) for who in parameters})
+    yield Job("model.initialize of the MLP", {OURS: initialize_ours, "PyTorch": initialize_theirs})

@@ -52,5 +52,5 @@ def assert_agrees(ours, theirs, inputs, parameters=(), their_parameters=(), devi
     with devices.activate(device):
         assert_all(gradients(sum((g * g).sum() for g in recorded)), second)
         slope = autograd.grad(lambda x: _energy(ours(x, *map(place, inputs[1:])), place))
-        assert_all([slope(place(inputs[0]))], first[:1])
-        assert_all([autograd.grad(lambda x: np.square(slope(x)).sum())(place(inputs[0]))], [of_first_input])
+        assert_all([slope(variables[0])], first[:1])
+        assert_all([autograd.grad(lambda x: np.square(slope(x)).sum())(variables[0])], [of_first_input])
