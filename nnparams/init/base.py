@@ -99,8 +99,9 @@ class Initializer:
 
     def check(self, shape: ShapeLike, dtype: DTypeLike = "float32") -> None:
         """Raise what `generate` would for this shape and dtype, without computing anything."""
-        whole = arguments.shape(shape)
-        self._maker(whole, dtypes.resolve(dtype, self._dtypes), devices.CPU, (slice(0),) * len(whole))
+        whole: Any = shape if arguments.is_plain_shape(shape) else arguments.shape(shape)
+        nothing, dtype = ((0,) * len(whole),) * 2, dtypes.resolve(dtype, self._dtypes)
+        self._set_up(Initializer._new_maker, whole, nothing, dtype, devices.CPU, _enclosing())
 
     def fill(self, array: Array, key: Key) -> None:
         """Write every element of a whole, row-major array, on any device."""

@@ -120,7 +120,8 @@ class PReLU(Layer):
         rng: RngLike = None,
     ) -> None:
         self.num_parameters = arguments.integer("num_parameters", num_parameters, 1)
-        roles = layer_defaults.prelu(self.num_parameters, arguments.real("init", init))
+        self.init = arguments.real("init", init)
+        roles = layer_defaults.prelu(self.num_parameters, self.init)
         self._create(roles, dtype, device, rng, weight=weight_init)
 
     def forward(self, x: Any) -> Any:

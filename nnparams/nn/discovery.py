@@ -11,7 +11,7 @@ from nnparams.autodiff import Variable, is_tracked, raw, recording
 from nnparams.autodiff.dispatch import needs_gradient
 from nnparams.autodiff.variable import last_step
 from nnparams.nn import provenance
-from nnparams.nn.members import Member, concealed, modules_in, walk, walk_attribute
+from nnparams.nn.members import ATOMS, Member, concealed, modules_in, walk, walk_attribute
 from nnparams.scopes import scoped
 
 if TYPE_CHECKING:
@@ -70,8 +70,13 @@ def admitted(module: "Module", name: str, value: Any) -> Any:
     """What to store when `value` is assigned to the attribute `name`."""
     if name in module._buffer_names:
         return _as_buffer(module, name, value)
-    is_slot = type(getattr(type(module), name, None)) is types.MemberDescriptorType
-    old = getattr(module, name, None) if is_slot else vars(module).get(name)
+    if not (module._expected or name in vars(module) or _is_slot(module, name)):
+        if type(value) in ATOMS:  # these two are most of what an `__init__` sets
+            return value
+        if _is_parameter(value):
+            provenance.adopt(value)
+            return value
+    old = getattr(module, name, None) if _is_slot(module, name) else vars(module).get(name)
     if old is None and module._expected:
         vars(module)["_expected"] = frozenset(n for n in module._expected if n.partition(".")[0] != name)
     if (given := _given.get()) is not None:
@@ -84,6 +89,10 @@ def admitted(module: "Module", name: str, value: Any) -> Any:
             raise _displaced(Member(name, value, module, name))
         vars(module)["_expected"] = module._expected | {name}
     return value
+
+
+def _is_slot(module: "Module", name: str) -> bool:
+    return module._has_slots and type(getattr(type(module), name, None)) is types.MemberDescriptorType
 
 
 def _is_parameter(value: Any) -> bool:

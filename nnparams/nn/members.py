@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 _MAPPINGS = (dict, UserDict, types.MappingProxyType)
 _SEQUENCES = (list, tuple, deque, UserList)
-_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+_OWN_CLASSES = f"{__package__}."
 _NOT_HELD = (type, types.ModuleType, types.FrameType, types.GeneratorType)  # these lead to the whole program
 
 
@@ -82,7 +83,7 @@ def _items(holder: Any) -> Iterable[tuple[Any, Any]] | None:
     return None
 
 
-def _below(start: Member, root: Any, every_name: bool, deep: bool) -> Iterator[Member]:
+def _below(start: Member, root: Any, every_name: bool, deep: bool, repeats: bool = False) -> Iterator[Member]:
     """Depth first, with a stack of its own, since a chain of modules may be long."""
     entered = {id(root), id(start.value)}
     stack = [(start, iter(_items(start.value) or ()))]
@@ -91,11 +92,11 @@ def _below(start: Member, root: Any, every_name: bool, deep: bool) -> Iterator[M
         is_owner = issubclass(type(holder.value), Owner)
         owner, local = (holder.value, "") if is_owner else (holder.owner, holder.local_name)
         for key, value in items:
-            if type(value) in _ATOMS or id(value) in entered:
+            if type(value) in ATOMS or ((is_repeat := id(value) in entered) and not repeats):
                 continue
             member = Member(_joined(holder.name, key), value, owner, _joined(local, key))
             yield member
-            if type(value) is Variable or (not deep and issubclass(type(value), Owner)):
+            if is_repeat or type(value) is Variable or (not deep and issubclass(type(value), Owner)):
                 continue
             if (inside := _items(value)) is not None:
                 entered.add(id(value))
@@ -108,16 +109,20 @@ def _below(start: Member, root: Any, every_name: bool, deep: bool) -> Iterator[M
 
 
 def _joined(path: str, key: Any) -> str:
-    return ".".join(filter(None, (path, str(key))))
+    name = str(key)
+    return f"{path}.{name}" if path and name else path or name
 
 
-def walk(module: "Module", *, every_name: bool = False, deep: bool = True) -> Iterator[Member]:
+def walk(
+    module: "Module", *, every_name: bool = False, deep: bool = True, repeats: bool = False
+) -> Iterator[Member]:
     """What is below `module`, in PyTorch's order: own Variables first.
 
     A shared module or container is entered once, unless `every_name` is asked for, since there may be
-    exponentially many names. Without `deep`, other modules are not entered at all.
+    exponentially many names. Without `deep`, other modules are not entered at all. With `repeats`,
+    what has been entered is listed again wherever it is met.
     """
-    return _below(Member("", module, module, ""), module, every_name, deep)
+    return _below(Member("", module, module, ""), module, every_name, deep, repeats)
 
 
 def walk_attribute(module: "Module", name: str, value: Any) -> Iterator[Member]:
@@ -139,8 +144,9 @@ def concealed(module: "Module", found: list[Member]) -> Iterator[Member]:
     shared = [
         Member(name, value, module, name)
         for base in {base for kind in kinds if issubclass(kind, Owner) for base in kind.__mro__}
+        if base is not object and not base.__module__.startswith(_OWN_CLASSES)
         for name, value in vars(base).items()
-        if not (name.startswith("__") or type(value) in _ATOMS or hasattr(type(value), "__get__"))
+        if not (name.startswith("__") or type(value) in ATOMS or hasattr(type(value), "__get__"))
     ]
     for member in found:
         if _is_opaque(member.value):
@@ -158,7 +164,7 @@ def _is_opaque(value: Any) -> bool:
 def _search(member: Member, stack: list[Any], seen: set[int]) -> Iterator[Member]:
     while stack:
         value = stack.pop()
-        if type(value) in _ATOMS or id(value) in seen:
+        if type(value) in ATOMS or id(value) in seen:
             continue
         seen.add(id(value))
         if issubclass(type(value), (Variable, Owner)):

@@ -4,6 +4,7 @@ They differ in their sources, the leaves that their gradients reach. A source is
 has held it, or has been called on it. A result with no claimed source is *free*: no module trains it.
 """
 
+import functools
 import numbers
 import weakref
 from collections import deque
@@ -19,11 +20,11 @@ class _Marks:
     """A weak set of Variables. `WeakSet` would compare them, element by element."""
 
     def __init__(self) -> None:
-        self._by_id: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+        self._by_id: dict[int, weakref.ref[Variable]] = {}
 
     def add(self, variable: Variable) -> None:
-        if variable not in self:
-            self._by_id[id(variable)] = variable
+        if (key := id(variable)) not in self._by_id:
+            self._by_id[key] = weakref.ref(variable, functools.partial(self._by_id.pop, key))
 
     def __contains__(self, variable: Variable) -> bool:
         return id(variable) in self._by_id
