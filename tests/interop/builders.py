@@ -202,6 +202,7 @@ def runs_itself():
     layers = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.LazyLinear(40))
     norm = nn.BatchNorm1d(3)
     norm(torch.arange(12.0).view(4, 3))
+    norm.bias.data = norm.eval()(torch.ones(1, 3))[0].detach()
     return {"layers": layers, "head": nn.Linear(layers(torch.zeros(1, 1, 8, 8)).shape[1], 50), "norm": norm}
 
 

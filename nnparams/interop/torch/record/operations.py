@@ -150,7 +150,7 @@ class Call(Operation):
 
     def run(self, memory: Memory, keys: Keys) -> None:
         for target, result in zip(self.results, tensors_in(self.evaluate(memory)), strict=False):
-            if target is not None:
+            if target is not None and result.numel():  # the CPU may leave a spare result empty
                 memory(target).copy_(result)
 
     def __repr__(self) -> str:
