@@ -14,7 +14,7 @@ from nnparams.nn.inputs import InputError, in_working_precision, like, moved
 from nnparams.nn.noise import dropout
 from nnparams.random import RngLike
 
-_QUERIES = 128  # in a tile, at least: fewer make poor matrix products
+_QUERIES = 64  # in a tile, at least: fewer make poor matrix products
 _SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 18, 1 << 26  # in a tile; a CPU's stays in its cache
 _WORTH_KEEPING = 2  # the weights are kept, not recomputed, if they are at most this many times the result
 
@@ -27,19 +27,26 @@ def _exponentials(score: Any, mask: Any, row: Any, column: Any, first_row: Any) 
     if mask is not None:
         score = jit.where(mask, score, -math.inf) if mask.type.kind == "b" else score + mask
     if first_row is not None:
-        score = jit.where(column <= row + first_row, score, -math.inf)
+        score = jit.where(column.to(jit.INT32) <= (row + first_row).to(jit.INT32), score, -math.inf)
     largest = jit.row_max(score)
     numerator = jit.flushed(jit.exp(score - jit.where(largest == -math.inf, 0, largest)))
     return numerator, 1 / jit.at_least(jit.row_sum(numerator), 1)
 
 
+@jit.elementwise
+def _scaled(x: Any, factor: Any, start: Any) -> Any:
+    """NumPy would copy short strided rows through a buffer."""
+    return x * factor if start is None else start + x * factor
+
+
 def _weights_forward(query: Array, key: Array, mask: Array | None, first_row: int | None) -> Array:
     scores = query @ key.swapaxes(-1, -2)
-    scores *= _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)[1]
-    return scores
+    numerators, factor = _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)
+    return _scaled(numerators, factor, None, out=scores)
 
 
-def _softmax_gradient(g: Any, z: Any, row_sum: Any = jit.row_sum) -> Any:
+def _softmax_gradient(g: Any, z: Any, where: Any = jit.where, row_sum: Any = jit.row_sum) -> Any:
+    g = where(z != 0, g, 0)  # it may be infinite at a masked key, as an entropy's is
     return z * (g - row_sum(g * z))
 
 
@@ -48,7 +55,7 @@ _softmax_kernel = jit.rowwise(_softmax_gradient)
 
 def softmax_gradient(g: Any, z: Any) -> Any:
     if is_tracked(g) or is_tracked(z):
-        return _softmax_gradient(g, z, lambda x: x.sum(-1, keepdims=True))
+        return _softmax_gradient(g, z, np.where, lambda x: x.sum(-1, keepdims=True))
     return _softmax_kernel(g, z)
 
 
@@ -81,7 +88,9 @@ def _tiles(
     (batch, heads, length, _), keys = query.shape, key.shape[2]
     xp = devices.array_module(query)
     fitting = (_SCORES_ON_CPU if xp is np else _SCORES_ON_GPU) // max(heads * keys, 1)
-    rows = _QUERIES if is_causal and xp is np else max(fitting, _QUERIES)
+    rows = max(fitting, 2 * _QUERIES)
+    if is_causal and xp is np:  # the fewer rows, the more masked scores are never computed
+        rows = _QUERIES if length <= 4 * _QUERIES else 2 * _QUERIES
     samples = max(fitting // max(min(rows, length), 1), 1)
     if mask is not None:
         mask = xp.broadcast_to(mask, (batch, heads, length, keys))
@@ -91,7 +100,7 @@ def _tiles(
         for row in range(0, length, rows):
             seen = slice(row + rows if is_causal else None)
             here = np.s_[group, :, row : row + rows]
-            scaled = xp.multiply(query[here], scale, out=xp.empty(query[here].shape, query.dtype))
+            scaled = _scaled(query[here], scale, None, out=xp.empty(query[here].shape, query.dtype))
             own_mask = None if mask is None else mask[(*here, seen)]
             given = scaled, own_keys[:, :, seen], own_mask, row if is_causal else None
             yield here, np.s_[group, :, seen], given, own_values[:, :, seen]
@@ -131,9 +140,9 @@ def _attend_gradients(
     for number, (here, seen, given, values) in enumerate(_tiles(query, key, value, mask, scale, is_causal)):
         weights = kept[number] if kept else _weights_forward(*given)
         parts = _tile_gradients(xp.ascontiguousarray(g[here]), weights, *given[:2], values)
-        xp.multiply(parts[0], scale, out=d_query[here])
-        d_key[seen] += parts[1]
-        d_value[seen] += parts[2]
+        _scaled(parts[0], scale, None, out=d_query[here])
+        for part, total in zip(parts[1:], (d_key[seen], d_value[seen]), strict=True):
+            _scaled(part, 1.0, total, out=total)
     return d_query, d_key, d_value
 
 

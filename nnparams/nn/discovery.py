@@ -74,7 +74,7 @@ def admitted(module: "Module", name: str, value: Any) -> Any:
         if type(value) in ATOMS:  # these two are most of what an `__init__` sets
             return value
         if _is_parameter(value):
-            provenance.adopt(value)
+            provenance.claimed.add(value)
             return value
     old = getattr(module, name, None) if _is_slot(module, name) else vars(module).get(name)
     if old is None and module._expected:

@@ -51,31 +51,26 @@ def _empty(like: Array, *shape: int) -> Array:
     return devices.array_module(like).empty(shape, like.dtype)
 
 
-def _writing(tracked: Callable[..., tuple[Any, ...]] | None, kernel: Callable[..., None], cell: Cell) -> Any:
-    """A function that takes one time step, and puts its results at `(series, time)` places."""
-
-    def by_kernel(arguments: tuple[Any, ...], *places: tuple[Any, int]) -> None:
-        kernel(*arguments, out=tuple([series[time] for series, time in places]), cell=cell)
-
-    def by_formula(arguments: tuple[Any, ...], *places: tuple[Any, int]) -> None:
-        assert tracked is not None
-        for (series, time), value in zip(places, tracked(*arguments, cell=cell), strict=True):
+def _step(formula: Callable[..., Any], cell: Cell, given: tuple[Any, ...], *places: tuple[Any, int]) -> None:
+    """Take one time step, and put its results at the `(series, time)` places."""
+    if type(places[0][0]) is list:
+        for (series, time), value in zip(places, formula(*given, cell=cell), strict=True):
             series[time] = value
-
-    return by_kernel if tracked is None else by_formula
+    else:
+        formula(*given, out=tuple([series[time] for series, time in places]), cell=cell)
 
 
 def _run(cell: Cell, from_inputs: Any, state: Any, memory: Any, weights: Weights, history: _History) -> None:
     states, memories, kept, outputs = history
     is_plain = type(states) is not list
-    advance = _writing(None if is_plain else cells.advance_tracked, cells.advance, cell)
+    advance = cells.advance if is_plain else cells.advance_tracked
     recurrent = weights.weight_hh.T
     if is_plain and len(kept) >= _WORTH_TRANSPOSING:
         recurrent = recurrent.copy()
     states[0], memories[0] = state, memory
     for t in range(len(kept)):
         sums = from_inputs[t], weights.bias_ih, states[t] @ recurrent, weights.bias_hh
-        advance((*sums, memories[t]), (kept, t), (memories, t + 1), (outputs, t + 1))
+        _step(advance, cell, (*sums, memories[t]), (kept, t), (memories, t + 1), (outputs, t + 1))
         if weights.weight_hr is not None:
             states[t + 1] = outputs[t + 1] @ weights.weight_hr.T
 
@@ -119,7 +114,7 @@ def _gradients(
     states, memories, kept, outputs = (
         rest[-1] if is_plain else _tracked_history(cell, x, state, memory, weights)
     )
-    retreat = _writing(None if is_plain else cells.retreat_tracked, cells.retreat, cell)
+    retreat = cells.retreat if is_plain else cells.retreat_tracked
 
     def series(length: int, width: int) -> Any:
         return _empty(g, length, len(state), width) if is_plain else [None] * length
@@ -135,12 +130,12 @@ def _gradients(
         if d_states is not None:
             d_states[t], d_output = d_state, d_state @ projection
         arguments = d_output, d_memory[0], kept[t], memories[t], memories[t + 1]
-        retreat(arguments, (d_from_inputs, t), (d_from_states, t), (d_memory, 0))
+        _step(retreat, cell, arguments, (d_from_inputs, t), (d_from_states, t), (d_memory, 0))
         d_state = d_from_states[t] @ weights.weight_hh + g_states[t]
 
     d_input_sums, d_state_sums = _rows(d_from_inputs), _rows(d_from_states)
     d_bias = d_input_sums.sum(axis=0) if weights.bias_ih is not None else None
-    rules: list[Callable[[], Any]] = [
+    rules: list[Callable[[], Any]] = [  # one for each argument
         lambda: None,
         lambda: _by_time(d_input_sums @ weights.weight_ih, x),
         lambda: d_state,
@@ -148,7 +143,7 @@ def _gradients(
         lambda: d_input_sums.T @ _rows(x),
         lambda: d_state_sums.T @ _rows(states[:-1]),
         lambda: d_bias,
-        lambda: d_bias * 1 if cell.adds_sums and d_bias is not None else d_state_sums.sum(axis=0),
+        lambda: d_bias.copy() if cell.adds_sums and d_bias is not None else d_state_sums.sum(axis=0),
         lambda: _rows(d_states).T @ _rows(outputs[1:]),
     ]
     return [is_wanted and rule() for is_wanted, rule in zip(wanted, rules, strict=False)]

@@ -53,10 +53,13 @@ class _Recurrent(Declared):
             raise ValueError(f"proj_size={proj_size} is only for an LSTM; leave it out")
         if self.proj_size >= self.hidden_size:
             raise ValueError(f"proj_size={proj_size} is not below hidden_size={hidden_size}; use less, or 0")
-        sizes = self.input_size, self.hidden_size, self.num_layers, self.bidirectional, self.proj_size
-        roles = layer_defaults.recurrent(self._cell.gates, *sizes, self.bias)
+        roles = self._roles()
         chosen = Weights(weight_init, recurrent_init, bias_init, bias_init, weight_init)
         self._create(roles, dtype, device, rng, **{n: getattr(chosen, n.partition("_l")[0]) for n in roles})
+
+    def _roles(self) -> layer_defaults.Roles:
+        sizes = self.input_size, self.hidden_size, self.num_layers, self.bidirectional, self.proj_size
+        return layer_defaults.recurrent(self._cell.gates, *sizes, self.bias)
 
     def _run(self, x: Any, initial: Sequence[Any] | None) -> tuple[Any, list[Any]]:
         """The last layer's outputs, and each cell's last state and, if it has its own, memory."""
@@ -94,6 +97,16 @@ class _Recurrent(Declared):
             found.append(value.reshape(shape))
         return found
 
+    def _weights(self, suffix: str) -> Weights:
+        """One cell's, checked, since kernels check no bounds and a parameter may have been replaced."""
+        found, roles = [], self._roles()
+        for name in (field + suffix for field in Weights._fields):
+            weight = getattr(self, name) if name in roles else None
+            if weight is not None and weight.shape != roles[name].shape:
+                raise InputError(f"{name} has shape {weight.shape}; give it {roles[name].shape}")
+            found.append(None if weight is None else widen(weight))
+        return Weights(*found)
+
     def _through_layers(self, x: Any, initial: list[Any]) -> tuple[Any, list[Any]]:
         states: list[Any] = []
         memories = []
@@ -102,8 +115,7 @@ class _Recurrent(Declared):
                 x = dropout(x, self.dropout, self.training)
             outputs = []
             for backwards, suffix in enumerate(layer_defaults.cell_suffixes(depth, self.bidirectional)):
-                found = (getattr(self, name + suffix, None) for name in Weights._fields)
-                weights = Weights(*(None if weight is None else widen(weight) for weight in found))
+                weights = self._weights(suffix)
                 start = initial[0][len(states)], initial[-1][len(states)]
                 output, memory = recur(self._cell, x[::-1] if backwards else x, *start, weights)
                 outputs.append(output[::-1] if backwards else output)

@@ -65,7 +65,7 @@ def check_function(case, device):
 @pytest.mark.parametrize("case", FUNCTION)
 def test_the_function_agrees_with_pytorch_to_second_order(case, is_tiled, monkeypatch):
     if is_tiled:
-        monkeypatch.setattr(attention, "_QUERIES", 2)
+        monkeypatch.setattr(attention, "_QUERIES", 1)
         monkeypatch.setattr(attention, "_SCORES_ON_CPU", 1)
     check_function(case, "cpu")
 
@@ -131,6 +131,12 @@ def test_equal_names_give_equal_weights(built, weight_init):
 def test_is_causal_needs_no_mask():
     layer, x = nn.MultiheadAttention(6, 2), sample(5, 2, 6)
     close(layer(x, x, x, is_causal=True)[1].data, layer(x, x, x, attn_mask=LATER)[1].data)
+
+
+def test_an_infinite_gradient_at_a_masked_key_goes_no_further():
+    layer, x = nn.MultiheadAttention(6, 2), sample(5, 6)
+    layer(x, x, x, is_causal=True)[1].backward(np.where(LATER, np.inf, sample(5, 5)))
+    assert np.isfinite(layer.in_proj_weight.grad).all()
 
 
 def test_dropout_falls_on_the_weights():

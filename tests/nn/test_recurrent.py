@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from nnparams import Variable, init, nn
+from nnparams import Variable, init, nn, no_grad, zeros
 from nnparams.interop.torch import initialize
 from tests.nn.cases import assert_same_state, close, copy_into, sample
 from tests.nn.twins import assert_agrees, leaves
@@ -130,3 +130,22 @@ def test_a_sequence_keeps_six_values_for_each_unit_and_step():
 def test_bad_input_is_refused_by_name(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_replaced_parameter_of_another_shape_is_refused():
+    layer = nn.LSTM(3, 4)
+    layer.bias_hh_l0 = zeros(4)
+    with pytest.raises(ValueError, match=r"bias_hh_l0 has shape \(4,\); give it \(16,\)"):
+        layer(np.zeros((2, 3)))
+
+
+def test_only_an_overwritten_weight_of_its_own_stops_the_backward_pass():
+    layer, other, x = nn.LSTM(3, 4), zeros(2), sample(2, 3)
+    first, second = layer(x)[0].sum(), layer(x)[0].sum()
+    with no_grad():
+        other += 1
+    first.backward()
+    with no_grad():
+        layer.weight_hh_l0 *= 2
+    with pytest.raises(RuntimeError, match="recurrence"):
+        second.backward()
