@@ -11,7 +11,7 @@ from nnparams.autodiff import Variable, is_tracked, raw, recording
 from nnparams.autodiff.dispatch import needs_gradient
 from nnparams.autodiff.variable import last_step
 from nnparams.nn import provenance
-from nnparams.nn.members import ATOMS, Member, concealed, modules_in, walk, walk_attribute
+from nnparams.nn.members import ATOMS, Member, Owner, concealed, modules_in, walk, walk_attribute
 from nnparams.scopes import scoped
 
 if TYPE_CHECKING:
@@ -70,8 +70,9 @@ def admitted(module: "Module", name: str, value: Any) -> Any:
     """What to store when `value` is assigned to the attribute `name`."""
     if name in module._buffer_names:
         return _as_buffer(module, name, value)
+    # Most of what an `__init__` sets displaces nothing, and has nothing in it to adopt.
     if not (module._expected or name in vars(module) or _is_slot(module, name)):
-        if type(value) in ATOMS:  # these two are most of what an `__init__` sets
+        if type(value) in ATOMS or issubclass(type(value), Owner):
             return value
         if _is_parameter(value):
             provenance.claimed.add(value)
