@@ -15,7 +15,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from nnparams import Key, init
-from nnparams.interop.torch import deferred, initialize, plan
+from nnparams.interop.torch import deferred, fill_, initialize, plan
 from tests.interop.builders import BUILDERS, Holder
 from tests.interop.helpers import all_tensors, assert_same_state, host, unlike_native
 from tests.support import assert_same_bits
@@ -377,6 +377,38 @@ def test_tensors_from_outside_are_read_but_never_changed():
     with pytest.raises(ValueError, match=r"writes to backbone\.weight, a real tensor"):
         deferred(lambda: (backbone.weight.data.zero_(), Holder(backbone=backbone))[1])
     assert torch.equal(backbone.weight, weight)
+
+
+def test_a_builder_may_call_fill():
+    def build():
+        packed = nn.Linear(300, 600)
+        fill_(packed.weight[300:], "he_normal")
+        fill_(packed.bias, 2)
+        seeded = fill_(torch.empty(2, 3), "he_normal", rng=3, shape=(4, 3), window=np.s_[2:])
+        return Holder(packed=packed, seeded=seeded, w=fill_(torch.empty(5, 4), "orthogonal"))
+
+    model, key = made(build), Key(7)
+    assert_same_bits(host(model.w), init.get("orthogonal").generate((5, 4), rng=key["w"]))
+    assert_same_bits(host(model.seeded), init.HeNormal().generate((4, 3), rng=3)[2:])
+    wanted = init.HeNormal().generate((300, 300), rng=key["packed.weight"][1])
+    assert_same_bits(host(model.packed.weight[300:]), wanted)
+    assert (model.packed.bias == 2).all()
+
+
+def test_a_builder_may_not_call_initialize():
+    with pytest.raises(RuntimeError, match="call initialize on the result of deferred"):
+        deferred(lambda: initialized(nn.Linear(2, 2), {"*": 0}))
+
+
+def test_a_builder_may_save_fixed_values_but_not_random_ones(tmp_path):
+    def cached():
+        torch.save(torch.arange(3.0), tmp_path / "table.pt")
+        return pickle.loads(pickle.dumps(torch.load(tmp_path / "table.pt") + 1))
+
+    assert initialized(holding(cached)).w.tolist() == [1, 2, 3]
+    assert torch.load(tmp_path / "table.pt").tolist() == [0, 1, 2]
+    with pytest.raises(RuntimeError, match="that is random"):
+        holding(lambda: pickle.dumps(torch.rand(3)))
 
 
 def test_a_long_chain_of_arithmetic_needs_no_deep_recursion():

@@ -300,3 +300,18 @@ def test_a_lazy_layer_must_have_run():
 def test_a_missing_gpu_is_an_error(device):
     with pytest.raises(RuntimeError, match="is not there"):
         initialize(nn.Linear(2, 2, device="meta"), device=device)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_model_takes_rules():
+    plain, scripted = nn.Linear(4, 4), torch.jit.script(nn.Linear(4, 4))
+    traced = torch.jit.trace(nn.Linear(4, 4), torch.ones(4))
+    for model in plain, scripted, traced:
+        initialize(model, {"weight": "normal", "bias": 0}, rng=7)
+        assert torch.equal(model.weight, plain.weight)
+
+
+def test_a_lazy_layer_outside_the_model_is_left_alone():
+    model = nn.Linear(4, 4)
+    model.spare = [nn.LazyLinear(3)]
+    assert list(initialize(model, rng=7)) == ["weight", "bias"]

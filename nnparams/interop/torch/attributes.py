@@ -28,7 +28,8 @@ def tensors_of(layer: nn.Module, seen: set[int]) -> Iterator[tuple[str, torch.Te
 
 def _inside(name: str, value: Any, seen: set[int], depth: int) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
-        yield name, value
+        if not nn.parameter.is_lazy(value):  # it has nothing to fill or to keep
+            yield name, value
     elif depth and id(value) not in seen:
         seen.add(id(value))
         for key, item in _contents(value):
@@ -52,7 +53,8 @@ def _contents(value: Any) -> Iterable[tuple[Any, Any]]:
             return ()
         case nn.Module():
             own = {name: item for name, item in vars(value).items() if name not in _PLUMBING}
-            return (value._parameters | value._buffers | value._modules | own).items()
+            parts = value._parameters, value._buffers, value._modules, own
+            return [item for part in parts for item in part.items()]
         case type() | types.ModuleType():
             return ()
     return () if type(value).__module__.startswith(_MACHINERY) else getattr(value, "__dict__", {}).items()

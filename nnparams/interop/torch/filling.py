@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch.autograd.graph import increment_version
+from torch.overrides import handle_torch_function
 
 from nnparams import arguments, init
 from nnparams.arguments import Shape, ShapeLike, Window
@@ -40,6 +41,8 @@ def fill_(
     initializer = init.get(
         initializer if isinstance(initializer, init.Initializer) else translated(initializer)
     )
+    if torch._C._is_torch_function_mode_enabled():  # a deferred build records the call
+        return handle_torch_function(fill_, (), tensor, initializer, rng=rng, shape=shape, window=window)
     local, own_window = shards.part_of("tensor", tensor)
     array = memory.array_of("tensor", local)
     if shape is not None or window is not None:

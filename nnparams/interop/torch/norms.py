@@ -46,7 +46,10 @@ def find(layers: list[Place]) -> Iterator[Norm]:
             elif isinstance(hook, SpectralNorm):
                 parts = (getattr(layer, hook.name + suffix) for suffix in ("_orig", "_u", "_v", ""))
                 yield _by_spectrum(Place(join(name, hook.name), path), hook, *parts)
-        for attribute, chain in getattr(layer._modules.get("parametrizations"), "_modules", {}).items():
+        if "parametrizations" not in layer._modules:  # a TorchScript layer's has no `get`
+            continue
+        chains = layer._modules["parametrizations"]
+        for attribute, chain in chains.items() if isinstance(chains, nn.ModuleDict) else ():
             place = Place(join(name, attribute), path)
             match list(chain) if isinstance(chain, nn.utils.parametrize.ParametrizationList) else None:
                 case [_WeightNorm() as norm]:

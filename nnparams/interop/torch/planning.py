@@ -16,6 +16,7 @@ from nnparams.interop.torch.aliases import Aliases, tied
 from nnparams.interop.torch.filling import translated
 from nnparams.interop.torch.inventory import Entry, Kind, Place
 from nnparams.interop.torch.recalling import Recalled, Record
+from nnparams.interop.torch.record.building import current_recorder
 from nnparams.interop.torch.sources import Computed, Drawn, Replayed, Source
 from nnparams.random import Key
 
@@ -60,6 +61,11 @@ class Planner:
         only: selection.Only = None,
         saved_only: bool = False,
     ) -> None:
+        if current_recorder():
+            raise RuntimeError(
+                "the builder initializes a model, whose tensors have no memory until deferred has returned; "
+                "call initialize on the result of deferred, with the same rules"
+            )
         self.layers = inventory.layers_of(model, prefix)
         for layer in inventory.sharded_layers(self.layers):
             layer.reshard()  # after a forward pass, it may be showing a gathered copy

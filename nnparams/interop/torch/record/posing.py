@@ -13,6 +13,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
+from nnparams import init
+from nnparams.interop.torch.filling import fill_
+from nnparams.interop.torch.memory import DTYPE_NAMES, check_kind
 from nnparams.interop.torch.record.ghosts import META
 from nnparams.interop.torch.record.operations import CPU, tensors_in
 from nnparams.interop.torch.record.recorder import Recorder
@@ -135,6 +138,21 @@ def _apply(recorder: Recorder, function: Any, tensor: Tensor, *args: Any) -> Ten
     return tensor.copy_(values)
 
 
+def _initialize(
+    recorder: Recorder, function: Any, tensor: Tensor, initializer: init.Initializer, rng: Any, **cut: Any
+) -> Tensor:
+    """Our own `fill_`. With no `rng` it is a draw like any other, and with one it is data."""
+    check_kind("tensor", tensor)
+    with _disable_current_modes():
+        if initializer.random and rng is None and cut == {"shape": None, "window": None}:
+            initializer.check(tensor.shape, DTYPE_NAMES[tensor.dtype])
+            values = recorder.draw(torch.empty(tensor.shape, dtype=tensor.dtype, device=META), initializer)
+        else:
+            values = function(torch.empty_like(tensor, device=CPU), initializer, rng=rng, **cut)
+    tensor.detach().copy_(values)
+    return tensor
+
+
 def _address(recorder: Recorder, function: Any, tensor: Tensor) -> int:
     """On meta all are 0, and code that looks for ties by them would find only ties."""
     return function(tensor) + (id(tensor.untyped_storage()) << 64 if tensor.is_meta else 0)
@@ -169,6 +187,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((Tensor.apply_, Tensor.map_, Tensor.map2_), _apply),
     **dict.fromkeys(_CONSTANTS, _new_constant),
     **dict.fromkeys((Tensor.zero_, Tensor.fill_), _fill),
+    fill_: _initialize,
     Tensor.data_ptr: _address,
     Tensor.__format__: _format,
     Tensor.to: _to,
