@@ -16,6 +16,8 @@ from nnparams.nn import cells
 from nnparams.nn.cells import Cell
 
 _WORTH_TRANSPOSING = 16  # steps: BLAS repacks the weight at each, which takes less if it is row-major
+_FEWEST_ROWS, _MOST_STRETCHES = 512, 6  # for the products that give the weights' gradients
+_FIRST_WEIGHT = 4  # among the operation's arguments
 
 
 class Weights(NamedTuple):
@@ -110,43 +112,47 @@ def _tracked_history(cell: Cell, x: Any, state: Any, memory: Any, weights: Weigh
 def _gradients(
     wanted: list[bool], g: Any, z: Any, cell: Cell, x: Any, state: Any, memory: Any, *rest: Any
 ) -> list[Any]:
+    """Back through time, a stretch at a time, so that the gates' gradients are never all in memory."""
     weights, steps, is_plain = Weights(*rest[:-1]), len(x), not (is_tracked(g) or is_tracked(z))
-    states, memories, kept, outputs = (
-        rest[-1] if is_plain else _tracked_history(cell, x, state, memory, weights)
-    )
+    history = rest[-1] if is_plain else _tracked_history(cell, x, state, memory, weights)
     retreat = cells.retreat if is_plain else cells.retreat_tracked
+    stretches = min(max(steps * len(state) // _FEWEST_ROWS, 1), _MOST_STRETCHES) if is_plain else 1
+    span, projection, sums = math.ceil(steps / stretches), weights.weight_hr, len(weights.weight_hh)
 
     def series(length: int, width: int) -> Any:
         return _empty(g, length, len(state), width) if is_plain else [None] * length
 
-    g_states, projection = _states(g, x, state), weights.weight_hr
-    d_from_inputs = series(steps, len(weights.weight_hh))
-    d_from_states = d_from_inputs if cell.adds_sums else series(steps, len(weights.weight_hh))
-    d_states = None if projection is None else series(steps, len(projection))
-    d_state, d_memory = g_states[steps], series(1, memory.shape[1])
-    d_memory[0] = g[g_states.size :].reshape(memory.shape)
-    for t in reversed(range(steps)):
-        d_output = d_state
-        if d_states is not None:
-            d_states[t], d_output = d_state, d_state @ projection
-        arguments = d_output, d_memory[0], kept[t], memories[t], memories[t + 1]
-        _step(retreat, cell, arguments, (d_from_inputs, t), (d_from_states, t), (d_memory, 0))
-        d_state = d_from_states[t] @ weights.weight_hh + g_states[t]
-
-    d_input_sums, d_state_sums = _rows(d_from_inputs), _rows(d_from_states)
-    d_bias = d_input_sums.sum(axis=0) if weights.bias_ih is not None else None
-    rules: list[Callable[[], Any]] = [  # one for each argument
-        lambda: None,
-        lambda: _by_time(d_input_sums @ weights.weight_ih, x),
-        lambda: d_state,
-        lambda: d_memory[0],
-        lambda: d_input_sums.T @ _rows(x),
-        lambda: d_state_sums.T @ _rows(states[:-1]),
-        lambda: d_bias,
-        lambda: d_bias.copy() if cell.adds_sums and d_bias is not None else d_state_sums.sum(axis=0),
-        lambda: _rows(d_states).T @ _rows(outputs[1:]),
-    ]
-    return [is_wanted and rule() for is_wanted, rule in zip(wanted, rules, strict=False)]
+    g_states, d_memory = _states(g, x, state), series(1, memory.shape[1])
+    d_state, d_memory[0] = g_states[steps], g[g_states.size :].reshape(memory.shape)
+    d_x: list[Any] = []
+    totals: dict[int, Any] = {}
+    for start in reversed(range(0, steps, span)):
+        stop = min(start + span, steps)
+        d_from_inputs = series(stop - start, sums)
+        d_from_states = d_from_inputs if cell.adds_sums else series(stop - start, sums)
+        d_states = None if projection is None else series(stop - start, len(projection))
+        for t in reversed(range(start, stop)):
+            d_output, at = d_state, t - start
+            if d_states is not None:
+                d_states[at], d_output = d_state, d_state @ projection
+            given = d_output, d_memory[0], history.kept[t], history.memories[t], history.memories[t + 1]
+            _step(retreat, cell, given, (d_from_inputs, at), (d_from_states, at), (d_memory, 0))
+            d_state = d_from_states[at] @ weights.weight_hh + g_states[t]
+        if wanted[1]:
+            d_x.append(_by_time(_rows(d_from_inputs) @ weights.weight_ih, x[start:stop]))
+        # Each parameter makes a series from another, or is a bias added to it.
+        made = Weights(d_from_inputs, d_from_states, d_from_inputs, d_from_states, d_states)
+        read = Weights(
+            x[start:stop], history.states[start:stop], None, None, history.outputs[start + 1 : stop + 1]
+        )
+        for place, (d_made, source) in enumerate(zip(made, read, strict=True), _FIRST_WEIGHT):
+            if wanted[place]:
+                part = _rows(d_made).sum(axis=0) if source is None else _rows(d_made).T @ _rows(source)
+                if place in totals:
+                    part += totals[place]
+                totals[place] = part
+    whole = np.concatenate(d_x[::-1]) if len(d_x) > 1 else d_x and d_x[0]
+    return [None, whole, d_state, d_memory[0], *map(totals.get, range(_FIRST_WEIGHT, len(wanted)))]
 
 
 _recur = operation("recurrence", _forward, fused=_gradients, saves=True)

@@ -6,6 +6,7 @@ import torch
 
 from nnparams import Variable, init, nn, no_grad, zeros
 from nnparams.interop.torch import initialize
+from nnparams.nn import recurrence
 from tests.nn.cases import assert_same_state, close, copy_into, sample
 from tests.nn.twins import assert_agrees, leaves
 
@@ -42,8 +43,10 @@ def check(case, device):
     assert_agrees(calling(layer), calling(twin), inputs, layer.parameters(), twin.parameters(), device)
 
 
+@pytest.mark.parametrize("fewest_rows", [512, 2])
 @pytest.mark.parametrize("case", CASES)
-def test_it_agrees_with_pytorch_to_second_order(case):
+def test_it_agrees_with_pytorch_to_second_order(case, fewest_rows, monkeypatch):
+    monkeypatch.setattr(recurrence, "_FEWEST_ROWS", fewest_rows)
     check(case, "cpu")
 
 
