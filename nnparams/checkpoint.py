@@ -16,7 +16,7 @@ from nnparams.nn.generators import check_position, move_to, position_of
 from nnparams.nn.module import Module, check_model, named_generators, named_state
 from nnparams.nn.state import Unmatched
 from nnparams.optim import Optimizer
-from nnparams.optim.packs import State
+from nnparams.optim.state import State
 from nnparams.random import global_generator
 from nnparams.tensorfiles import Spec, StoredTensors
 
@@ -66,7 +66,7 @@ def _moments(optimizer: Optimizer, names: dict[Variable, str]) -> Iterator[tuple
             state = optimizer.state.get(parameter)
             if state is None or not (state.steps or state.arrays):
                 continue
-            state.check_fits(parameter)
+            state.check_fits(parameter.data)
             # A setting such as `momentum` may have called for a new moment since the last step.
             unstarted = np.broadcast_to(np.zeros((), dtypes.working(parameter.dtype)), parameter.shape)
             for moment, array in (dict.fromkeys(optimizer.moments(group), unstarted) | state.arrays).items():

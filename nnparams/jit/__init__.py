@@ -4,6 +4,7 @@ The function is run on `Value`s, whose operators write LLVM's IR. `docs/kernels.
 """
 
 from nnparams.jit.control import Cell, as_long_as, loop, rarely, when
+from nnparams.jit.formats import rounded
 from nnparams.jit.fusion import elementwise, rowwise
 from nnparams.jit.general import kernel
 from nnparams.jit.maths import (
@@ -32,6 +33,7 @@ from nnparams.jit.views import View
 __all__ = [
     "FLOAT32", "FLOAT64", "INT32", "INT64", "Cell", "Reduction", "Value", "View", "as_long_as", "at_least",
     "at_most", "copysign", "elementwise", "exp", "expm1", "flushed", "fma", "indices", "kernel", "lanes",
-    "log", "log1p", "loop", "maximum", "minimum", "normal_cdf", "normal_pdf", "parallel", "rarely", "row_max",
-    "row_mean", "row_min", "row_size", "row_sum", "rowwise", "sigmoid", "sqrt", "tanh", "when", "where",
+    "log", "log1p", "loop", "maximum", "minimum", "normal_cdf", "normal_pdf", "parallel", "rarely", "rounded",
+    "row_max", "row_mean", "row_min", "row_size", "row_sum", "rowwise", "sigmoid", "sqrt", "tanh", "when",
+    "where",
 ]  # fmt: skip

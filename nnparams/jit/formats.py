@@ -43,6 +43,11 @@ def encode(operand: Operand, dtype: str, finite: bool = False) -> Value:
     return x.to(STORED[dtype])
 
 
+def rounded(x: Value, dtype: str) -> Value:
+    """What `x` would load as, once stored in an array of `dtype`."""
+    return decode(encode(x, dtype), dtype)
+
+
 def _from_float16(item: Value) -> Value:
     bits = item.to(INT32)
     magnitude = bits & 0x7FFF

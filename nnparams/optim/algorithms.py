@@ -1,39 +1,37 @@
-"""The update rules. They work in place, since each pass over the arrays is most of their cost."""
+"""The update rules. Each is a formula of one weight, which is compiled into one pass over the arrays.
+
+With no gradient, as behind a dead unit, a moment decays into the subnormal numbers and stays there, where a
+CPU is many times slower. So sums are flushed to zero first, and squares, which divide, stop at a floor.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from nnparams import arguments
+from nnparams import arguments, jit
 from nnparams.arguments import flag, fraction, non_negative
 from nnparams.autodiff.arrays import on_device_of
-from nnparams.devices import Array
+from nnparams.jit import Value
+from nnparams.jit.maths import by_width
 from nnparams.optim.base import Optimizer
 from nnparams.optim.groups import Group, Groups, Parameters
 
-# With no gradient, as behind a dead unit, a moment decays into the subnormal numbers and stays there,
-# where a CPU is many times slower. So every few steps, those within a margin of them are moved away.
-_SWEEP_EVERY = 16
-_MARGIN = 2.0**26
+Moments = Sequence[Value]
+Term = Value | None
 
 
-def _sweep(step: int, signed: tuple[Array, ...], squares: Array | None = None) -> None:
-    if step % _SWEEP_EVERY:
-        return
-    for moment in signed:
-        moment *= abs(moment) >= float(np.finfo(moment.dtype).tiny) * _MARGIN
-    if squares is not None:  # up and not to zero, since it divides
-        np.maximum(squares, float(np.finfo(squares.dtype).tiny) * _MARGIN, out=squares)
+def _penalized(g: Value, w: Value, weight_decay: Term) -> Value:
+    return g if weight_decay is None else jit.flushed(g + weight_decay * w)
 
 
-def _with_penalty(gradient: Array, weights: Array, weight_decay: float) -> Array:
-    if not weight_decay:
-        return gradient
-    total = weights * weight_decay
-    total += gradient
-    return total
+def _decayed(total: Value, decay: Value, g: Value) -> Value:
+    return jit.flushed(decay * total + g)
+
+
+def _decayed_squares(total: Value, decay: Value, g: Value, share: Value | int = 1) -> Value:
+    least = by_width(g, 2.0**-56, 2.0**-504)
+    g = jit.where(abs(g) < least, 0, g)
+    return jit.at_least(decay * total + share * (g * g), least * least)
 
 
 def _betas(name: str, value: Any) -> tuple[float, ...]:
@@ -68,21 +66,24 @@ class SGD(Optimizer):
     def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
         return ("velocity",) if group["momentum"] else ()
 
-    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        direction = _with_penalty(gradient, weights, group["weight_decay"])
-        for velocity in moments:
-            velocity *= group["momentum"]
-            velocity += direction
-            direction = direction + velocity * group["momentum"] if group["nesterov"] else velocity
-        weights -= direction * group["lr"]
-        _sweep(step, moments)
+    def numbers(self, group: Group, step: int) -> tuple[float | None, ...]:
+        return group["lr"], group["weight_decay"] or None, group["momentum"], group["nesterov"]
+
+    @staticmethod
+    def update(
+        w: Value, g: Value, moments: Moments, lr: Value, weight_decay: Term, momentum: Value, nesterov: bool
+    ) -> tuple[Value, ...]:
+        g = _penalized(g, w, weight_decay)
+        if not moments:
+            return (w - lr * g,)
+        v = _decayed(moments[0], momentum, g)
+        return w - lr * (g + momentum * v if nesterov else v), v
 
 
 class Adam(Optimizer):
     """Kingma and Ba 2015. `weight_decay` is added to the gradient; see `AdamW`."""
 
     checks = Optimizer.checks | {"betas": _betas, "eps": non_negative}
-    _weight_decay_is_decoupled = False
 
     def __init__(
         self,
@@ -95,28 +96,34 @@ class Adam(Optimizer):
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
     def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
-        # The paper's two averages, each divided by its 1 − β, which saves two passes.
+        # The paper's two averages, each divided by its 1 − β, as checkpoints hold them.
         return "gradient_sum", "square_sum"
 
-    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        (gradients, squares), (beta1, beta2) = moments, group["betas"]
-        if not self._weight_decay_is_decoupled:
-            gradient = _with_penalty(gradient, weights, group["weight_decay"])
-        elif group["weight_decay"]:
-            weights *= 1 - group["lr"] * group["weight_decay"]
-        gradients *= beta1
-        gradients += gradient
-        work = np.square(gradient)
-        squares *= beta2
-        squares += work
-        # The factors that make unbiased averages of the sums are moved into the scalars.
+    def numbers(self, group: Group, step: int) -> tuple[float | None, ...]:
+        beta1, beta2 = group["betas"]
+        # These factors make unbiased averages of the sums. They go into the rate and into ε.
         mean, root = (1 - beta1) / (1 - beta1**step), math.sqrt((1 - beta2) / (1 - beta2**step))
-        np.sqrt(squares, out=work)
-        work += group["eps"] / root
-        np.divide(gradients, work, out=work)
-        work *= group["lr"] * mean / root
-        weights -= work
-        _sweep(step, (gradients,), squares)
+        return group["lr"] * mean / root, beta1, beta2, group["eps"] / root, *self._decay(group)
+
+    def _decay(self, group: Group) -> tuple[float | None, float | None]:
+        """The weight's share in the gradient, and the share of it that a step keeps."""
+        return group["weight_decay"] or None, None
+
+    @staticmethod
+    def update(
+        w: Value,
+        g: Value,
+        moments: Moments,
+        rate: Value,
+        beta1: Value,
+        beta2: Value,
+        eps: Value,
+        weight_decay: Term,
+        kept: Term,
+    ) -> tuple[Value, ...]:
+        g = _penalized(g, w, weight_decay)
+        m, v = _decayed(moments[0], beta1, g), _decayed_squares(moments[1], beta2, g)
+        return (w if kept is None else kept * jit.flushed(w)) - rate * (m / (jit.sqrt(v) + eps)), m, v
 
     def _convert_state(self, group: Group) -> None:
         """The averages that the sums stand for must not jump with `betas`."""
@@ -134,8 +141,6 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam whose `weight_decay` shrinks the weights directly (Loshchilov and Hutter 2019)."""
 
-    _weight_decay_is_decoupled = True
-
     def __init__(
         self,
         params: Parameters | Groups,
@@ -145,6 +150,9 @@ class AdamW(Adam):
         weight_decay: float = 1e-2,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay)
+
+    def _decay(self, group: Group) -> tuple[float | None, float | None]:
+        return None, 1 - group["lr"] * group["weight_decay"]
 
 
 class RMSProp(Optimizer):
@@ -166,19 +174,24 @@ class RMSProp(Optimizer):
     def moments(self, group: Mapping[str, Any]) -> tuple[str, ...]:
         return ("square_average", "velocity") if group["momentum"] else ("square_average",)
 
-    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        squares, velocities = moments[0], moments[1:]
-        gradient = _with_penalty(gradient, weights, group["weight_decay"])
-        work = np.square(gradient)
-        work *= 1 - group["alpha"]
-        squares *= group["alpha"]
-        squares += work
-        np.sqrt(squares, out=work)
-        work += group["eps"]
-        direction = np.divide(gradient, work, out=work)
-        for velocity in velocities:
-            velocity *= group["momentum"]
-            velocity += direction
-            direction = velocity
-        weights -= np.multiply(direction, group["lr"], out=work)
-        _sweep(step, velocities, squares)
+    def numbers(self, group: Group, step: int) -> tuple[float | None, ...]:
+        return group["lr"], group["alpha"], group["eps"], group["weight_decay"] or None, group["momentum"]
+
+    @staticmethod
+    def update(
+        w: Value,
+        g: Value,
+        moments: Moments,
+        lr: Value,
+        alpha: Value,
+        eps: Value,
+        weight_decay: Term,
+        momentum: Value,
+    ) -> tuple[Value, ...]:
+        g = _penalized(g, w, weight_decay)
+        s = _decayed_squares(moments[0], alpha, g, 1 - alpha)
+        direction = g / (jit.sqrt(s) + eps)
+        if len(moments) == 1:
+            return w - lr * direction, s
+        v = _decayed(moments[1], momentum, direction)
+        return w - lr * v, s, v

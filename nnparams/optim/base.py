@@ -4,23 +4,35 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
-from nnparams import devices
+from nnparams import dtypes, jit
 from nnparams.arguments import non_negative
-from nnparams.autodiff import Variable
-from nnparams.devices import Array
+from nnparams.autodiff import Variable, raw
+from nnparams.dtypes import DType
+from nnparams.jit import Value
 from nnparams.optim.groups import Group, Groups, Parameters, listed
-from nnparams.optim.packs import Pack, State, make_packs
+from nnparams.optim.state import MASTER, State
+
+Update = Callable[..., tuple[Value, ...]]
+"""`update(weight, gradient, moments, *numbers)`: the formula of the new weight, and then the moments."""
 
 
-def _keep_the_heap_between_steps() -> None:
-    """Free one large, untouched block.
+@functools.cache
+def _compiled(update: Update, moments: tuple[str, ...], dtype: DType) -> tuple[Any, tuple[str, ...], DType]:
+    """`kernel(weights, gradient, *state, *numbers)`, and the names and dtype of that state."""
+    count = len(moments)
 
-    glibc keeps free memory up to twice the largest block that it has seen freed, of at most 32 MiB.
-    Otherwise each step's temporaries go back to the system, and faulting them in doubles a CNN's time.
-    """
-    np.empty(31 << 20, np.uint8)
+    def step(weight: Value, gradient: Value, *rest: Any) -> tuple[Value, ...]:
+        return update(weight, jit.flushed(gradient.to(weight.type)), rest[:count], *rest[count:])
+
+    def step_master(weight: Value, gradient: Value, master: Value, *rest: Any) -> tuple[Value, ...]:
+        # Where the weight is not the master's rounding, someone else has written to it.
+        master = jit.where(jit.rounded(master, dtypes.name(dtype)) == weight, master, weight)
+        master, *moments = step(master, gradient, *rest)
+        return master, master, *moments
+
+    if dtypes.is_half(dtype):
+        return jit.elementwise(step_master), (MASTER, *moments), dtypes.working(dtype)
+    return jit.elementwise(step), moments, dtype
 
 
 class Optimizer:
@@ -37,20 +49,18 @@ class Optimizer:
         "lr": non_negative,
         "weight_decay": non_negative,
     }
+    update: ClassVar[Update]
 
     def __init__(self, params: Parameters | Groups, **settings: Any) -> None:
         self.defaults = self._checked(settings)
         self.state: dict[Variable, State] = {}
         self._group_of: dict[Variable, int] = {}
         self._param_groups: tuple[Group, ...] = ()
-        self._packs: list[tuple[Group, Pack]] = []
-        self._layout: list[Any] = []  # what the packs were made for
         items = listed(params)
         for group in items if all(isinstance(item, Mapping) for item in items) else [{"params": items}]:
             self.add_param_group(group)
         if not self._group_of:
             raise ValueError("params is empty; pass model.parameters(), or a list of Variables")
-        _keep_the_heap_between_steps()
 
     def _checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: check(name, settings[name]) for name, check in self.checks.items()}
@@ -91,8 +101,8 @@ class Optimizer:
         """The names of the arrays that `update` keeps for each parameter. They start at zero."""
         raise NotImplementedError
 
-    def update(self, group: Group, step: int, weights: Array, gradient: Array, *moments: Array) -> None:
-        """Take step number `step`, from 1, on flat arrays: in place, but for `gradient`."""
+    def numbers(self, group: Group, step: int) -> tuple[float | None, ...]:
+        """The last arguments of `update`, for step number `step`, from 1. `None` switches a term off."""
         raise NotImplementedError
 
     def _convert_state(self, group: Group) -> None:
@@ -107,36 +117,30 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
-        layout: list[Any] = []
-        active = []
+        self.settle()
+        update, states, work = type(self).update, self.state, []
         for group in self._param_groups:
-            active.append([p for p in group["params"] if p.grad is not None and p.requires_grad])
-            layout.append(self.moments(group))
-            for parameter in active[-1]:
-                data = parameter.data
-                if parameter.grad.shape != data.shape:
+            moments, steps, dtype = self.moments(group), None, None
+            for parameter in group["params"]:
+                if parameter.grad is None or not parameter.requires_grad:
+                    continue
+                weights, gradient = parameter.data, raw(parameter.grad)
+                if gradient.shape != weights.shape:
                     raise ValueError(
-                        f"a parameter of shape {data.shape} has a .grad of shape {parameter.grad.shape}; "
+                        f"a parameter of shape {weights.shape} has a .grad of shape {gradient.shape}; "
                         "give it one of its own shape"
                     )
-                layout.append((id(parameter), data.shape, data.dtype, data.device))
-        self.settle()
-        if layout != self._layout or not all(pack.stands_for(self.state) for _, pack in self._packs):
-            self._repack(active)
-            self._layout = layout
-        for group, pack in self._packs:
-            with devices.activate(pack.device):
-                pack.step(functools.partial(self.update, group))
-
-    def _repack(self, active: list[list[Variable]]) -> None:
-        for _, pack in self._packs:
-            pack.release()
-        self._packs, self._layout = [], []
-        for group, parameters in zip(self._param_groups, active, strict=True):
-            members = [(p, self.state.setdefault(p, State(0, {}))) for p in parameters]
-            for parameter, state in members:
-                state.check_fits(parameter)
-            self._packs += [(group, pack) for pack in make_packs(members, self.moments(group))]
+                state = states.get(parameter) or states.setdefault(parameter, State(0, {}))
+                if state.steps != steps:
+                    steps, numbers = state.steps, self.numbers(group, state.steps + 1)
+                if weights.dtype is not dtype:
+                    dtype = weights.dtype
+                    kernel, names, wide = _compiled(update, moments, dtype)
+                work.append((kernel, parameter, gradient, state, state.beside(weights, names, wide), numbers))
+        for kernel, parameter, gradient, state, arrays, numbers in work:  # only once all are checked
+            weights = parameter.overwrite()
+            kernel(weights, gradient, *arrays, *numbers, out=(weights, *arrays))
+            state.steps += 1
 
     def zero_grad(self) -> None:
         """Set each parameter's `.grad` to `None`."""
@@ -161,7 +165,6 @@ class Optimizer:
                 group.update(given)
                 group.former.clear()
             self.state.clear()
-            self._packs, self._layout = [], []
 
         return restore
 
@@ -187,9 +190,6 @@ class Optimizer:
         for group in self._param_groups:
             group[name] = value
         self.defaults[name] = self._agreed(name)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_packs": [], "_layout": []}  # a copy's states are no longer views of its packs
 
     def __repr__(self) -> str:
         if len(self._param_groups) > 1:

@@ -112,10 +112,29 @@ def test_a_copy_goes_on_alike():
 def test_idle_moments_never_become_subnormal(name, settings):
     optimizer = getattr(optim, name)([zeros(2)], **settings)
     descend(optimizer, 1)
-    with np.errstate(under="raise"):
-        descend(optimizer, 1200, gradient=0)
     (state,) = optimizer.state.values()
+    for step in range(1200):
+        descend(optimizer, 1, gradient=1e-40 * (step % 2))
+        assert not any(0 < abs(array[0]) < np.finfo("f").tiny for array in state.arrays.values())
     assert all(abs(array).max() < 1e-29 for array in state.arrays.values())
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_a_step_spreads_infinities_and_nan_as_pytorchs(name, settings):
+    gradient = np.float32([np.inf, -np.inf, np.nan, 1, 0])
+    ours, theirs = ones(5), torch.ones(5, requires_grad=True)
+    ours.grad, theirs.grad = gradient, torch.tensor(gradient)
+    getattr(optim, name)([ours], **settings).step()
+    getattr(torch.optim, name)([theirs], **settings).step()
+    close(ours.data, theirs, 1e-6)
+
+
+def test_a_gradient_of_another_shape_stops_the_whole_step():
+    weights = [zeros(2), zeros(2)]
+    weights[0].grad, weights[1].grad = np.ones(2, "f"), np.ones(1, "f")
+    with pytest.raises(ValueError, match=r"\.grad of shape \(1,\)"):
+        optim.SGD(weights).step()
+    assert not weights[0].data.any()
 
 
 def test_a_backward_pass_after_a_step_raises():
@@ -129,7 +148,7 @@ def test_a_backward_pass_after_a_step_raises():
 @pytest.mark.parametrize("limit", [0.5, 100])
 def test_clipping_is_pytorchs(limit, cuda):
     ours, theirs = [zeros(1)], []
-    for shape in [(3,), (4, 2)]:
+    for shape in [(0,), (200, 170), ()]:
         ours.append(zeros(shape, dtype="float64", device=cuda))
         theirs.append(torch.zeros(shape, dtype=torch.float64))
         ours[-1].grad, theirs[-1].grad = devices.to_device(sample(*shape), cuda), torch.tensor(sample(*shape))
