@@ -46,6 +46,14 @@ class LaidOut(Initializer):
     def _shown(self, *hidden: str) -> list[str]:
         return super()._shown(*hidden, *self._unstated)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_version": 2}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._settle(**state)
+        if vars(self).pop("_version", 1) == 1 and self.layout is None and self.groups == 1:
+            self._settle(groups=None)  # in 0.1.0 that was the default, and left it to the layer
+
     def to_config(self) -> dict[str, Any]:
         # A null layout marks the configs of 0.1.0, in which `groups` meant something else.
         keywords = {name: value for name, value in self.arguments().items() if name != "layout" or value}

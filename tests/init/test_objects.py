@@ -281,3 +281,11 @@ def test_a_refused_fill_leaves_the_array_untouched(spec, array, keywords, error,
 def test_a_bad_window_is_named(window, message):
     with pytest.raises((TypeError, ValueError), match=f"window=.*{message}"):
         init.Normal().generate((4, 4), window=window)
+
+
+def test_a_released_pickle_still_leaves_the_groups_to_the_layer():
+    released = (
+        b"cnnparams.init.scaled\nGlorotNormal\n)\x81(dVlayout\nNsVgroups\nI1\nsVfans\nNsVgain\nF1.0\nsb."
+    )
+    assert pickle.loads(released) == init.GlorotNormal()
+    assert pickle.loads(pickle.dumps(init.GlorotNormal(groups=1))).groups == 1
