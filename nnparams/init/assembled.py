@@ -62,6 +62,8 @@ class Blocks(Assembled):
         groups: int | None = None,
         fans: Fans = None,
     ) -> None:
+        if len(parts) == 1 and isinstance(parts[0], list | tuple):  # and not one block of that constant
+            parts = tuple(parts[0])
         self._settle(parts=parts, axis=axis, layout=layout, groups=groups, fans=fans)
         self.__post_init__()
 
@@ -69,7 +71,20 @@ class Blocks(Assembled):
     def _parts(self) -> tuple[Initializer, ...]:
         return self.parts
 
+    def _times(self, factor: float) -> Initializer:
+        return self._with(parts=tuple(factor * part for part in self.parts))
+
+    @property
+    def _starts_from_zeros(self) -> bool:  # type: ignore[override]
+        return any(part._wants_zeros for part in self.parts)
+
     def writer(self, block: Block) -> Writer:
+        return self._joined_writer(block, zeroed=True)
+
+    def _cleared_writer(self, block: Block) -> Writer:
+        return self._joined_writer(block, zeroed=False)  # only the parts that need it clear their blocks
+
+    def _joined_writer(self, block: Block, zeroed: bool) -> Writer:
         rank, count, axes = len(block.whole), len(self.parts), self._own_axes
         if not -rank <= self.axis < rank:
             raise ValueError(f"axis={self.axis} is not an axis of shape={block.whole}; pass one that it has")
@@ -82,7 +97,8 @@ class Blocks(Assembled):
         for number, initializer in enumerate(self.parts):
             first, last = (min(max(end - number * size, 0), size) for end in (wanted.start, wanted.stop))
             # A block outside the window is checked too, so that every shard refuses alike.
-            write = initializer.for_layer(axes)._writer(block.along(axis, size, first, last - first))
+            told, share = initializer.for_layer(axes), block.along(axis, size, first, last - first)
+            write = told._writer_on_zeros(share) if zeroed and told._wants_zeros else told._writer(share)
             if first < last:
                 begin = number * size + first - wanted.start
                 index = (*[slice(None)] * axis, slice(begin, begin + last - first))
@@ -112,6 +128,9 @@ class Icnr(Assembled):
     def axes(self) -> Axes:
         inner = self.initializer.axes
         return self._own_axes._replace(layout=(inner and inner.layout) or self.layout)
+
+    def _times(self, factor: float) -> Initializer:
+        return self._with(initializer=factor * self.initializer)
 
     def writer(self, block: Block) -> Writer:
         letters = roles(block.whole, self.axes.layout)

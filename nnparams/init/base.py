@@ -172,6 +172,10 @@ class Initializer:
         """The law that every element follows independently, if there is one."""
         return None
 
+    def _times(self, factor: float) -> "Initializer | None":
+        """An initializer that writes these values, scaled, with no second pass, if there is one."""
+        return None
+
     def _told(self, axes: Axes) -> "Initializer":
         """The initializer with those arguments filled in that a layer knows."""
         return self
@@ -186,6 +190,10 @@ class Initializer:
                 fill = self.fill if name == "fill" else custom.keyed(self)
                 return custom.writer(self, fill, block, self.widens_halves)
         return self._cleared_writer(block)
+
+    @property
+    def _wants_zeros(self) -> bool:
+        return self._starts_from_zeros and not self._overrides
 
     def _cleared_writer(self, block: Block) -> Writer:
         write = self._writer_on_zeros(block)
@@ -221,7 +229,7 @@ class Initializer:
         whole = arguments.shape(shape)
         block = Block.packed(whole, *span or arguments.window(None, whole), dtype, device)
         fitted = self._inside(enclosing, whole)
-        zeroed = fitted._starts_from_zeros and not fitted._overrides  # fresh zeros cost nothing
+        zeroed = fitted._wants_zeros  # fresh zeros cost nothing
         write = fitted._writer_on_zeros(block) if zeroed else fitted._writer(block)
         allocate, random, draw = block.allocator(zeroed), self.random, self._draw
 

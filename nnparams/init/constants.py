@@ -97,6 +97,9 @@ class Zeros(Initializer):
     random = False
     _starts_from_zeros = True
 
+    def _times(self, factor: float) -> Initializer:
+        return self
+
     def writer(self, block: Block) -> Writer:
         return write_nothing
 

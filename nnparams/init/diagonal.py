@@ -47,39 +47,45 @@ def _channel_roles(initializer: LaidOut, block: Block) -> str:
     return letters
 
 
+class _Diagonal(Initializer):
+    random = False
+    _starts_from_zeros = True
+    _factor = 1.0
+
+    def _times(self, factor: float) -> Initializer:
+        return self._with(_factor=factor + 0.0)
+
+
 @recipe
-class Identity(Initializer):
+class Identity(_Diagonal):
     """`gain` on a matrix's main diagonal, and 0 elsewhere. The matrix need not be square."""
 
     gain: float = checked(arguments.real, default=1.0)
-
-    random = False
-    _starts_from_zeros = True
 
     def writer(self, block: Block) -> Writer:
         if len(block.whole) != 2:
             raise ValueError(
                 f"shape={block.whole} is not a matrix; give identity (out, in), or use dirac for a kernel"
             )
-        return _diagonal_writer(block, "oi", 1, {}, rounded("gain", self.gain, block.dtype)[()])
+        return _diagonal_writer(
+            block, "oi", 1, {}, rounded("gain", self._factor * self.gain, block.dtype)[()]
+        )
 
 
 @recipe
-class Dirac(LaidOut):
+class Dirac(_Diagonal, LaidOut):
     """A convolution that passes its input through, in each of `groups`. The tap is at `size // 2`."""
-
-    random = False
-    _starts_from_zeros = True
 
     def writer(self, block: Block) -> Writer:
         letters = _channel_roles(self, block)
         taps = block.taps(letters, lambda size: size // 2)
-        write = _diagonal_writer(block, letters, self.groups or 1, taps, block.dtype.type(1))
+        value = rounded("factor", self._factor, block.dtype)[()]
+        write = _diagonal_writer(block, letters, self.groups or 1, taps, value)
         return write if block.holds(taps) else write_nothing
 
 
 @recipe
-class Bilinear(LaidOut):
+class Bilinear(_Diagonal, LaidOut):
     """A transposed convolution that upsamples each channel by linear interpolation.
 
     The stride is `(size + 1) // 2`, for a kernel of `size`. With `downsample` the filter sums to 1, for
@@ -88,15 +94,13 @@ class Bilinear(LaidOut):
 
     downsample: bool = checked(arguments.flag, default=False)
 
-    random = False
-    _starts_from_zeros = True
-
     def writer(self, block: Block) -> Writer:
         letters = _channel_roles(self, block)
         outputs, inputs = (block.whole[letters.index(role)] for role in "oi")
         if inputs > outputs:  # the groups lie along the longer axis, whichever it is called
             letters, outputs, inputs = swapped(letters), inputs, outputs
         groups = self.groups or (outputs if inputs == 1 else 1)
+        rounded("factor", self._factor, block.dtype)  # no tap is larger
         if 0 in block.shape:
             outputs_per_group(block.whole, letters, groups)
             return write_nothing
@@ -105,7 +109,7 @@ class Bilinear(LaidOut):
             for role, size, span in zip(letters, block.whole, block.window, strict=True)
             if role == "k"
         )
-        kernel = functools.reduce(np.multiply.outer, tents, np.ones(()))
+        kernel = functools.reduce(np.multiply.outer, tents, np.array(self._factor))
         value = np.asarray(kernel).astype(dtypes.working(block.dtype)).astype(block.dtype)
         return _diagonal_writer(block, letters, groups, {}, devices.to_device(value, block.device))
 

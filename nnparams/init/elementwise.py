@@ -57,6 +57,14 @@ class ScaledInitializer(Elementwise):
     def __mul__(self, factor: float) -> Initializer:
         return self.initializer * (self.factor * arguments.real("factor", factor))
 
+    @property
+    def _folded(self) -> Initializer | None:
+        return None if self.initializer._overrides else self.initializer._times(self.factor)
+
+    @property
+    def _starts_from_zeros(self) -> bool:  # type: ignore[override]
+        return (folded := self._folded) is not None and folded._starts_from_zeros
+
     def _law(self, shape: Shape, dtype: str) -> Law | None:
         law = self._inner_law(shape, dtypes.resolve(dtype, self._dtypes))
         return law and laws.scaled(law, self.factor, dtype, repr(self))
@@ -64,10 +72,16 @@ class ScaledInitializer(Elementwise):
     def writer(self, block: Block) -> Writer:
         if law := self._law(block.whole, dtypes.name(block.dtype)):
             return sampling.writer(block, law)
+        if (folded := self._folded) is not None:
+            return folded.writer(block)
         if not self.factor:
             self.initializer.check(block.whole, dtypes.working(block.dtype))
             return block.repeater(np.zeros((), block.dtype))
         return self._transformer(block, self.initializer._writer)
+
+    def _cleared_writer(self, block: Block) -> Writer:
+        folded = self._folded
+        return super()._cleared_writer(block) if folded is None else folded._cleared_writer(block)
 
     def _apply(self, values: Array) -> Array:
         values *= self.factor

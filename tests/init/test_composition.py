@@ -253,3 +253,34 @@ def test_a_config_names_only_registered_functions_and_ufuncs():
     config["arguments"]["function"] = {"ufunc": "load"}
     with pytest.raises(ValueError, match="malformed"):
         init.get(config)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("inner", "shape"),
+    [
+        (init.Zeros(), (8, 4)),
+        (init.Identity(gain=3), (8, 4)),
+        (init.Dirac(groups=2), (8, 4, 3)),
+        (init.Bilinear(), (4, 4, 4)),
+        (init.Blocks("he_normal", 0, "identity", 1), (8, 4)),
+        (init.Icnr("he_normal"), (8, 4)),
+    ],
+    ids=repr,
+)
+def test_scaling_a_structure_takes_no_second_pass(inner, shape, dtype, monkeypatch):
+    expected = (-0.25 * inner.generate(shape, dtype=dtype, rng=0) + 0).astype(dtype)
+    monkeypatch.delattr(pieces, "writer")
+    assert_same_bits((-0.25 * inner).generate(shape, dtype=dtype, rng=0), expected)
+    assert_same_bits((-0.25 * inner)(np.ones(shape, dtype), rng=0), expected)
+    assert_same_bits(inner.generate(shape, dtype=dtype, rng=0), (-4 * expected + 0).astype(dtype))
+
+
+@pytest.mark.parametrize("inner", [init.Dirac(), init.Bilinear(), init.Blocks(1, 0)], ids=repr)
+def test_a_scaled_structure_must_fit_the_dtype(inner):
+    with pytest.raises(ValueError, match="float16 ends at"):
+        (1e6 * inner).check((2, 2, 3), "float16")
+
+
+def test_blocks_may_come_as_one_list():
+    assert init.Blocks([0, 1, "normal"]) == init.Blocks(0, 1, "normal")
