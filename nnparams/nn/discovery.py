@@ -55,7 +55,8 @@ def _take_in(module: "Module", own: list[Member], given: frozenset[int]) -> None
         if variable.is_parameter or provenance.is_trainable_leaf(variable):
             provenance.adopt(variable)
     for variable in filter(_has_history, variables):
-        if provenance.is_free(variable) and given.isdisjoint(map(id, provenance.sources(variable))):
+        is_own = provenance.is_free(variable) and given.isdisjoint(map(id, provenance.sources(variable)))
+        if is_own and not provenance.is_pattern(variable):
             provenance.adopt(variable)
     if listed := _listed(own):
         vars(module)["_expected"] = module._expected | listed
@@ -168,6 +169,11 @@ def _settle_results(variables: list[Member]) -> None:
         is_early = member.value in provenance.initial or not member.owner._has_run
         if not (is_early and provenance.is_free(member.value)):
             raise _untrained(member)
+        if provenance.is_pattern(member.value):
+            raise TypeError(
+                f"{member.label} is computed from trainable constants, such as ones(), so it could be a "
+                "mask or a weight; assign value.detach() to keep it fixed, or parameter(value) to train it"
+            )
         provenance.adopt(member.value)
     held = {member.value for member in variables if member.is_parameter}
     for member in variables:

@@ -55,6 +55,16 @@ def is_free(variable: Variable) -> bool:
     return not any(source in claimed for source in sources(variable))
 
 
+def is_pattern(variable: Variable) -> bool:
+    """Whether a result is made of constants, yet varies: `tril(ones(8, 8))` may well be meant as a mask."""
+    if any(source.initializer is None or source.initializer.random for source in sources(variable)):
+        return False
+    with devices.activate(variable.device):
+        return _recipe(last_step(variable)) is None and bool(
+            (variable.data != variable.data.ravel()[:1]).any()
+        )
+
+
 def variables_in(values: Iterable[Any]) -> Iterator[Variable]:
     """Those among a call's arguments that need a gradient."""
     for value in values:
@@ -103,6 +113,8 @@ def _recipe(origin: Any) -> Any:
             return None
         if name == "multiply" and isinstance(values[1 - position], int | float):
             factor *= values[1 - position]
+        elif name == "negative":
+            factor = -factor
         elif name == "divide" and isinstance(values[1], int | float) and values[1]:
             factor /= values[1]
         else:

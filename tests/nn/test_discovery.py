@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 
-from nnparams import Key, Variable, load, nn, no_grad, normal, optim, parameter, save
+from nnparams import Key, Variable, load, nn, no_grad, normal, ones, optim, parameter, save
 from nnparams.nn import members
 from tests.nn.cases import assert_same_state, close, sample
 
@@ -295,3 +295,18 @@ def test_shared_modules_are_entered_once(monkeypatch):
     entered, attributes = [], members.attributes
     monkeypatch.setattr(members, "attributes", lambda holder: entered.append(1) or attributes(holder))
     assert len(layers[-1].parameters()) == len(entered) == 2000
+
+
+@pytest.mark.parametrize("make", [lambda: np.tril(ones(3, 3)), lambda: 1 - ones(3, 3) * np.eye(3)])
+def test_a_mask_made_of_constants_is_not_trained_unasked(make):
+    with pytest.raises(TypeError, match=r"Built\.w .* a mask or a weight"):
+        Built(lambda self: setattr(self, "w", make())).parameters()
+    assert Built(lambda self: setattr(self, "w", make().detach())).parameters() == []
+    assert len(Built(lambda self: setattr(self, "w", parameter(make()))).parameters()) == 1
+
+
+def test_a_negated_constant_is_a_parameter_that_is_drawn_again():
+    model = Built(lambda self: setattr(self, "w", -ones(3) * 2))
+    model.w[...] = 0
+    model.initialize(rng=0)
+    assert model.w.tolist() == [-2, -2, -2]
