@@ -130,6 +130,11 @@ def call_without_rule(
     if any(map(is_tracked, leaves(written))):
         raise NotDifferentiableError(f"{name} cannot write into a Variable; give it variable.overwrite()")
     if function not in CONSTANT_FUNCTIONS and needs_gradient((args, kwargs)):
+        if declined == "out=":
+            raise NotDifferentiableError(
+                f"{name} has no gradient rule with out=, which is also what a += b means for a plain array; "
+                "use the result, as in a = a + b, or .detach() if no gradient should pass through it"
+            )
         raise NotDifferentiableError(
             f"{name} has no gradient rule{declined and ' with '}{declined}; rewrite the call, define an "
             "autograd primitive, or use .detach() if no gradient should pass through it"

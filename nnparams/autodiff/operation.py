@@ -145,10 +145,14 @@ class Operation:
             else:
                 has_mutable = True  # it may be a list of arrays
 
-        if type(like) is _ndarray or (like is None and type(plain) is _ndarray):
-            result = self.forward(*values)
-        else:
-            result = self._run_on_gpu(args, values)
+        try:
+            if type(like) is _ndarray or (like is None and type(plain) is _ndarray):
+                result = self.forward(*values)
+            else:
+                result = self._run_on_gpu(args, values)
+        except (TypeError, ValueError):
+            self._check_one_device(args)
+            raise
         if self.saves:
             result, *saved = result
             values += saved
@@ -186,6 +190,15 @@ class Operation:
                 values[position] = devices.to_device(arg, device)
         with devices.activate(device):
             return self.forward(*values)
+
+    def _check_one_device(self, args: Sequence[Any]) -> None:
+        placed = [arg for arg in args if type(arg) is Variable or devices.is_cuda_array(arg)]
+        found = sorted({arg.device if type(arg) is Variable else devices.device_of(arg) for arg in placed})
+        if len(found) > 1:
+            raise ValueError(
+                f"{self.name} got values on {' and '.join(found)}; bring them to one device with "
+                "variable.to(device), or a whole model, with its buffers, with model.to(device)"
+            )
 
     def _keep_what_is_read(self, step: TapeStep, args: Sequence[Any]) -> None:
         """Drop the arrays that no rule reads, and copy the plain ones, which the caller may refill unseen."""

@@ -160,3 +160,9 @@ def test_lists_update_and_compare_on_a_gpu(cuda):
         w[[5]] = 0
     with no_grad(), pytest.raises(ValueError, match="broadcast"):
         operator.iadd(np.broadcast_to(w, (3, 2)), 1)
+
+
+def test_adding_into_a_plain_array_names_the_cure():
+    total = np.zeros(2)
+    with pytest.raises(NotDifferentiableError, match=r"a = a \+ b"):
+        total += parameter(np.ones(2))

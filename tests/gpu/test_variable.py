@@ -46,3 +46,10 @@ def test_a_statement_does_what_it_does_on_the_cpu(statement, dtype):
         return [names["w"].data]
 
     assert_alike(compute, dtype, CURRENT)
+
+
+def test_variables_on_two_devices_are_named(cuda):
+    here = nnparams.ones(2)
+    for a, b in (here, here.to(cuda)), (here.to(cuda), here):
+        with pytest.raises(ValueError, match=f"multiply got values on cpu and {cuda}"):
+            a * b
