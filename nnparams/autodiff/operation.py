@@ -171,12 +171,15 @@ class Operation:
                 hook.check_callers()
             step = TapeStep()
             step.time, step.operation, step.inputs = tick(), self, inputs
-            step.result, step.values, step.is_spent = result, values, False
+            step.result, step.values = result, values
+            step.is_spent = step.is_view = False
             if size + result.size > _WORTH_DROPPING or (has_mutable and self.holds_arrays):
                 self._keep_what_is_read(step, args)
         variable = new_result(result, step)
         if result.base is not None or result is like:
             variable._leaf = viewed_leaf(result, args[0])
+            if step is not None:
+                step.is_view = variable._leaf is not None
         return variable
 
     def _converted(self, args: Sequence[Any]) -> list[Any]:

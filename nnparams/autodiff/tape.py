@@ -33,14 +33,16 @@ class TapeStep:
         inputs: `(position, origin)` for each argument that needs a gradient. On the tape, an origin is
             an earlier step or a leaf Variable.
         is_spent: whether a backward pass that keeps no graph has been through it.
+        is_view: whether the result is on a leaf's memory, and so follows its updates.
     """
 
-    __slots__ = ("inputs", "is_spent", "operation", "result", "time", "values")
+    __slots__ = ("inputs", "is_spent", "is_view", "operation", "result", "time", "values")
     time: int
     operation: "Operation"
     result: Any
     values: Any
     is_spent: bool
+    is_view: bool
     inputs: list[tuple[int, Any]]
 
     def pull_back(
@@ -93,7 +95,14 @@ class TapeStep:
 
     def _read(self) -> list[Any]:
         reads = self.operation.reads(self.inputs)
-        return [value for bit, value in enumerate((self.result, *self.values)) if reads >> bit & 1]
+        read = [value for bit, value in enumerate((self.result, *self.values)) if reads >> bit & 1]
+        if self.is_spent and not self.is_view:  # kept from an earlier pass, its result may be out of date
+            for _, origin in self.inputs:
+                while type(origin) is TapeStep and origin.is_view:
+                    origin = origin.inputs[0][1]
+                if type(origin) is not TapeStep:
+                    read.append(origin)
+        return read
 
 
 def _whole(gradient: Any) -> Any:

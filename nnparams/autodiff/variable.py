@@ -311,6 +311,11 @@ def is_frozen(variable: Variable) -> bool:
     return variable._leaf is _ITSELF and not variable._requires_grad
 
 
+def is_view(variable: Variable) -> bool:
+    """Whether `variable` is a result on a leaf's memory."""
+    return variable._leaf is not None and variable._leaf is not _ITSELF
+
+
 def is_result(variable: Variable) -> bool:
     """Whether an operation made `variable`, or the Variable that it is a copy of."""
     return variable._is_result

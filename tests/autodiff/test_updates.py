@@ -166,3 +166,18 @@ def test_adding_into_a_plain_array_names_the_cure():
     total = np.zeros(2)
     with pytest.raises(NotDifferentiableError, match=r"a = a \+ b"):
         total += parameter(np.ones(2))
+
+
+@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize(
+    "derive", [lambda w: w + 2, lambda w: np.concatenate([w.T, w[::-1]]), lambda w: -w.T[0]]
+)
+def test_a_value_from_before_the_loop_is_refused_once_it_is_out_of_date(derive, size):
+    w = parameter(np.ones((size, size)))
+    view, derived = w.T[0], derive(w)
+    for _ in range(2):
+        (view.sum() + derived.sum()).backward()
+    w -= w.grad
+    view.sum().backward()
+    with pytest.raises(RuntimeError, match="run the forward pass again"):
+        derived.sum().backward()

@@ -182,6 +182,7 @@ def _box(array: Array, recorded: TapeStep, args: Sequence[Any], floor: float) ->
     inner, inputs = _unbox(args, level)
     result = _box(array, recorded, inner, floor)
     step = TapeStep()
+    step.is_spent = False
     step.time, step.operation, step.inputs = recorded.time, recorded.operation, [(p, p) for p, _ in inputs]
     step.result, step.values = result if is_tracked(result) else recorded.result, recorded.values.copy()
     for position, value in enumerate(inner):
