@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nnparams import devices
 from nnparams.autodiff import Variable, is_tracked, raw, recording
 from nnparams.autodiff.dispatch import needs_gradient
-from nnparams.autodiff.variable import last_step
+from nnparams.autodiff.variable import is_result, is_view, last_step
 from nnparams.nn import provenance
 from nnparams.nn.members import ATOMS, Member, Owner, concealed, modules_in, walk, walk_attribute
 from nnparams.scopes import scoped
@@ -40,6 +40,8 @@ def adopting(initialize: Callable[..., None]) -> Callable[..., None]:
         for member in own:
             if _has_history(member.value):
                 provenance.initial.add(member.value)
+                if is_view(member.value):
+                    vars(module)["_views"] = module._views | {member.local_name}
 
     return wrapper
 
@@ -177,6 +179,12 @@ def _settle_results(variables: list[Member]) -> None:
         provenance.adopt(member.value)
     held = {member.value for member in variables if member.is_parameter}
     for member in variables:
+        is_cut = is_result(member.value) and member.value.requires_grad and not _has_history(member.value)
+        if is_cut and member.local_name in member.owner._views:
+            raise TypeError(
+                f"{member.label} was a view of a parameter, and copying or pickling the model has cut it "
+                "loose, so it would be neither trained nor saved; assign it again, or take it in forward"
+            )
         if member.value in provenance.absorbed:
             raise TypeError(
                 f"{member.label} was assigned after a value computed from it, which by then had become a "

@@ -28,9 +28,11 @@ class Owner:
     _buffer_names: frozenset[str] = frozenset()
     _expected: frozenset[str] = frozenset()
     """Local names that have held a parameter, and must again when parameters are listed."""
+    _views: frozenset[str] = frozenset()
+    """Local names under which `__init__` left a view of a parameter, such as `self.w.T`."""
 
 
-_BOOKKEEPING = frozenset({"_buffer_names", "_expected", "_defaults"})
+_BOOKKEEPING = frozenset({"_buffer_names", "_expected", "_views", "_defaults"})
 
 
 class Member(NamedTuple):

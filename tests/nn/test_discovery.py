@@ -310,3 +310,16 @@ def test_a_negated_constant_is_a_parameter_that_is_drawn_again():
     model.w[...] = 0
     model.initialize(rng=0)
     assert model.w.tolist() == [-2, -2, -2]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_view_that_a_copy_cut_from_its_parameter_is_refused(duplicate):
+    def build(self):
+        self.embedding = normal(3, 2)
+        self.w = self.embedding.T
+
+    twin = duplicate(Built(build))
+    with pytest.raises(TypeError, match=r"Built\.w was a view of a parameter"):
+        twin.parameters()
+    twin.w = twin.embedding.T
+    assert len(twin.parameters()) == 1
