@@ -1,8 +1,10 @@
 import contextlib
 import copy
+import cProfile
 import functools
 import io
 import pickle
+import pstats
 import threading
 from types import SimpleNamespace
 
@@ -409,6 +411,21 @@ def test_a_builder_may_save_fixed_values_but_not_random_ones(tmp_path):
     assert torch.load(tmp_path / "table.pt").tolist() == [0, 1, 2]
     with pytest.raises(RuntimeError, match="that is random"):
         holding(lambda: pickle.dumps(torch.rand(3)))
+
+
+def test_slices_of_one_buffer_cost_in_proportion_to_their_number():
+    def build(count):
+        rows = [nn.Parameter(row.normal_().mul_(2)) for row in torch.empty(count, 16)]
+        return nn.ParameterList(rows)
+
+    def calls(count):
+        with cProfile.Profile() as profile:
+            made(lambda: build(count))
+        return pstats.Stats(profile).total_calls
+
+    model = made(lambda: build(3))
+    assert_same_bits(host(model[1]), 2 * init.Normal().generate(16, rng=Key(7)["1"]))
+    assert calls(200) < 5 * calls(50)
 
 
 def test_a_long_chain_of_arithmetic_needs_no_deep_recursion():

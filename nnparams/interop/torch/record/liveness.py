@@ -34,9 +34,10 @@ def dependencies(view: View) -> Dependencies:
         nonlocal reads_unwritten
         if not wanted[view.history]:
             return
-        if not view.version:
+        earlier = wanted[view.history].writer_before(view.version)
+        if earlier is None:
             reads_unwritten = True
-        elif (earlier := view.history.writes[view.version - 1][0]).time not in waiting:
+        elif earlier.time not in waiting:
             waiting[earlier.time] = earlier
             heapq.heappush(times, -earlier.time)
 
@@ -61,23 +62,46 @@ def dependencies(view: View) -> Dependencies:
     return Dependencies(live[::-1], reads_unwritten)
 
 
-class _Cells:
-    """A flag for each part of a storage. The parts are as large as they can be while no write splits one."""
+class _Grid:
+    """A storage's parts, which are as large as they can be while no write splits one."""
 
     def __init__(self, history: History) -> None:
+        self.made_for = history.nbytes, len(history.writes)
+        self.extents = [target.extent for _, target in history.writes]
         targets = [target for _, target in history.writes if target.size and not target.is_whole]
         self._unit = min((target.dtype.itemsize for target in targets), default=history.nbytes)
         self._frame: Shape = ()
-        shape = [history.nbytes // self._unit]
+        self.shape = [history.nbytes // self._unit]
         for frame in frames_for(targets):
             boxes = [box for target in targets if (box := _box(target, frame))]
             if len(boxes) == len(targets):
                 self._frame = frame
                 self._edges = list(map(_edges, frame, zip(*(box.spans for box in boxes), strict=True)))
-                shape = [len(edges) - 1 for edges in self._edges]
+                self.shape = [len(edges) - 1 for edges in self._edges]
                 break
-        self._flags = np.zeros(shape, bool)
+
+    def touched(self, flags: np.ndarray, view: View) -> np.ndarray:
+        """The flags of a view's parts. For an awkward read it is `flags` itself, which is safe."""
+        width = view.dtype.itemsize // self._unit
+        if view.is_whole or not width:
+            return flags
+        if self._frame:
+            box = _box(view, self._frame) if width == 1 else None
+            return flags[tuple(map(_cells_of, box.spans, self._edges))] if box else flags
+        strides = [stride * width for stride in view.strides]
+        return as_strided(flags[view.offset * width :], (*view.shape, width), (*strides, 1))
+
+
+class _Cells:
+    """A flag for each part of a storage, raised while it is wanted."""
+
+    def __init__(self, history: History) -> None:
+        if history.grid is None or history.grid.made_for != (history.nbytes, len(history.writes)):
+            history.grid = _Grid(history)
+        self._history, self._grid = history, history.grid
+        self._flags = np.zeros(self._grid.shape, bool)
         self._known = 0  # where a raised flag was last seen, which spares most searches
+        self._start, self._stop = history.nbytes, 0  # the extent of all that has been wanted
 
     def __bool__(self) -> bool:
         if not self._flags.flat[self._known]:
@@ -85,25 +109,25 @@ class _Cells:
         return bool(self._flags.flat[self._known])
 
     def want(self, view: View) -> None:
-        self._touched(view)[...] = True
+        flags = self._grid.touched(self._flags, view)
+        flags[...] = True
+        start, stop = (0, self._history.nbytes) if flags is self._flags else view.extent
+        self._start, self._stop = min(self._start, start), max(self._stop, stop)
 
     def supply(self, target: View) -> bool:
         """Lower the flags that a write covers, and return whether any was raised."""
-        flags = self._touched(target)
+        flags = self._grid.touched(self._flags, target)
         was_wanted = bool(flags.any())
         flags[...] = False
         return was_wanted
 
-    def _touched(self, view: View) -> np.ndarray:
-        """Exact for a write. For an awkward read it is everything, which is safe."""
-        width = view.dtype.itemsize // self._unit
-        if view.is_whole or not width:
-            return self._flags
-        if self._frame:
-            box = _box(view, self._frame) if width == 1 else None
-            return self._flags[tuple(map(_cells_of, box.spans, self._edges))] if box else self._flags
-        strides = [stride * width for stride in view.strides]
-        return as_strided(self._flags[view.offset * width :], (*view.shape, width), (*strides, 1))
+    def writer_before(self, version: int) -> Operation | None:
+        """It passes over the writes that lie elsewhere, as to the other slices of one flat buffer."""
+        for at in reversed(range(version)):
+            start, stop = self._grid.extents[at]
+            if start < self._stop and self._start < stop:
+                return self._history.writes[at][0]
+        return None
 
 
 def _box(view: View, frame: Shape) -> Box | None:

@@ -13,11 +13,12 @@ from nnparams.arguments import Shape
 class History:
     """The writes to a storage, since the last one that covered it."""
 
-    __slots__ = ("nbytes", "writes")
+    __slots__ = ("grid", "nbytes", "writes")
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.writes: list[tuple[Any, View]] = []  # an operation, and its target
+        self.grid: Any = None  # how the writes divide the storage, which all its tensors share
 
 
 class Box(NamedTuple):
@@ -48,6 +49,12 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         """Whether it holds each byte of its storage once."""
         return self.size * self.dtype.itemsize == self.history.nbytes and is_dense(self.shape, self.strides)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The offsets in bytes between which its elements lie."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return self.offset * self.dtype.itemsize, (self.offset + reach + 1) * self.dtype.itemsize
 
     @property
     def is_contiguous(self) -> bool:
