@@ -174,3 +174,15 @@ def test_a_bad_config_is_named(content, message, tmp_path):
     with pytest.raises((TypeError, ValueError), match=message):
         checkpoint(tmp_path, tmp_path / "out", 7, None, "5GB")
     assert not (tmp_path / "out").exists()
+
+
+def test_what_a_norm_derives_follows_the_weight_in_the_files_dtype(tmp_path):
+    def build():
+        return nn.Sequential(
+            nn.utils.parametrizations.weight_norm(nn.Linear(5, 70)), nn.utils.spectral_norm(nn.Linear(5, 70))
+        )
+
+    model, rules = deferred(build).bfloat16(), {"?.weight": "he_normal"}
+    initialize(model, rules, rng=7, device="cpu")
+    write_checkpoint(deferred(build), tmp_path, rules, rng=7, dtype="bfloat16", progress=False)
+    assert_same_state(safetensors.torch.load_file(tmp_path / "model.safetensors"), model.state_dict())

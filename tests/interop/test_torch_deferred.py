@@ -2,10 +2,12 @@ import contextlib
 import copy
 import cProfile
 import functools
+import gc
 import io
 import pickle
 import pstats
 import threading
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -303,6 +305,33 @@ def test_a_record_that_has_gone_stale_is_refused(change, message):
     change(model)
     with pytest.raises(ValueError, match=message):
         initialized(model)
+
+
+@pytest.mark.parametrize("is_written_first", [True, False])
+def test_a_write_after_the_build_is_refused_through_a_copy(is_written_first):
+    model = deferred(Model)
+    if not is_written_first:
+        model = copy.deepcopy(model)
+    nn.init.zeros_(model.layers[0].weight)
+    with pytest.raises(ValueError, match=r"^layers\.0\.weight was written to after"):
+        initialized(copy.deepcopy(model) if is_written_first else model)
+
+
+@pytest.mark.parametrize(("zeroed", "other"), [("head", "embed"), ("embed", "head")])
+def test_a_parameter_that_was_untied_is_a_copy_and_has_rules_of_its_own(zeroed, other):
+    model = deferred(Model)
+    model.head.weight = nn.Parameter(model.head.weight.clone())
+    initialized(model, {f"{zeroed}.weight": 0})
+    assert not getattr(model, zeroed).weight.any()
+    assert torch.equal(getattr(model, other).weight, made(Model).embed.weight)
+
+
+def test_the_record_keeps_no_memory_alive():
+    model = made(Model)
+    weight = weakref.ref(model.layers[0].weight)
+    del model.layers[0].weight
+    gc.collect()
+    assert weight() is None
 
 
 def test_what_is_saved_of_a_model_does_not_need_this_library():

@@ -49,9 +49,9 @@ def write_checkpoint(
     from tqdm.auto import tqdm
 
     folder, limit, cast = vacant(folder), _in_bytes(max_shard_size), _resolved(dtype)
-    planner = Planner(model, rules, "", buffers, saved_only=True)
+    planner = Planner(model, rules, "", buffers, saved_only=True, cast=cast)
     tasks = _by_saved_name(model, planner.tasks)
-    kinds = {name: _stored_dtype(name, task, cast) for name, task in tasks.items()}
+    kinds = {name: _stored_dtype(name, task, planner) for name, task in tasks.items()}
     specs = {
         name: Spec(tasks[name].entry.shape, str(kind).removeprefix("torch.")) for name, kind in kinds.items()
     }
@@ -145,9 +145,8 @@ def _by_saved_name(model: nn.Module, tasks: list[Task]) -> dict[str, Task]:
     return dict(named.values())
 
 
-def _stored_dtype(name: str, task: Task, cast: torch.dtype | None) -> torch.dtype:
-    own = task.entry.tensors[0].dtype
-    dtype = cast if cast and own.is_floating_point else own
+def _stored_dtype(name: str, task: Task, planner: Planner) -> torch.dtype:
+    dtype = planner.dtype_of(task.entry.tensors[0])
     if isinstance(task.source, Drawn):
         memory.check_dtype(name, dtype)
     if isinstance(task.step.initializer, init.Initializer):

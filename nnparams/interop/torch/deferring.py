@@ -1,6 +1,6 @@
 """Building a model with no memory, and keeping the record of its initialization on its layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 import torch
@@ -73,10 +73,19 @@ def _remember(entries: list[Entry], ghosts: Ghosts) -> None:
         memos = [Memo(place.name, recipe, build, version_of(tensor)) for place in entry.places]
         # A tensor may be moved to another layer, and sharding gives a layer another tensor. So both remember.
         vars(tensor)[RECORD] = memos[0]
+        if entry.kind is Kind.PARAMETER:
+            build.originals[recipe] = tensor
         for place, memo in zip(entry.places, memos, strict=True):
             if entry.kind is not Kind.ATTRIBUTE:
                 vars(place.layer).setdefault(RECORD, {})[place.attribute] = memo
     name_draws(recipes)
+
+
+def release(tensors: Iterable[torch.Tensor]) -> None:
+    """These now have memory, which the record must not keep alive."""
+    for tensor in tensors:
+        if memo := vars(tensor).get(RECORD):
+            memo.build.originals.pop(memo.recipe, None)
 
 
 def version_of(tensor: torch.Tensor) -> int:

@@ -12,6 +12,7 @@ from nnparams.init.block import check_memory
 from nnparams.init.rules import Rules
 from nnparams.interop.torch import allocation, memory, ranks, shards
 from nnparams.interop.torch.aliases import Aliases
+from nnparams.interop.torch.deferring import release
 from nnparams.interop.torch.filling import TorchRngLike
 from nnparams.interop.torch.inventory import Kind
 from nnparams.interop.torch.planning import DERIVED, Planner
@@ -94,6 +95,7 @@ def initialize(
             out.copy_(tensor)
     if fresh:
         allocation.install(planner.layers, [task.entry for task in planner.tasks], fresh)
+        release(tensor for _, tensor in moving)
     return planner.plan
 
 

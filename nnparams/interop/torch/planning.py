@@ -25,7 +25,7 @@ RECORDED, DERIVED = "recorded", "derived"
 _DEFER = "build the model with deferred(Model, ...), which records its own initialization"
 _LOADED = Refusal(
     "the model is partly on meta, so {} may hold loaded values; pass only='meta' to keep every real tensor, "
-    "or add a rule for it"
+    "only='*' if the memory came from to_empty and holds nothing, or add a rule for it"
 )
 _NO_VALUE = {
     Kind.BUFFER: Refusal(
@@ -60,13 +60,14 @@ class Planner:
         aliases: Aliases | None = None,
         only: selection.Only = None,
         saved_only: bool = False,
+        cast: torch.dtype | None = None,
     ) -> None:
         if current_recorder():
             raise RuntimeError(
                 "the builder initializes a model, whose tensors have no memory until deferred has returned; "
                 "call initialize on the result of deferred, with the same rules"
             )
-        self.layers = inventory.layers_of(model, prefix)
+        self.layers, self._cast = inventory.layers_of(model, prefix), cast
         for layer in inventory.sharded_layers(self.layers):
             layer.reshard()  # after a forward pass, it may be showing a gathered copy
         self._norms = {id(norm.weight): norm for norm in norms.find(self.layers)}
@@ -110,6 +111,10 @@ class Planner:
     @property
     def plan(self) -> init.Plan:
         return init.Plan(step for _, step, _ in self.tasks if step.rule)
+
+    def dtype_of(self, tensor: torch.Tensor) -> torch.dtype:
+        """As it would be after `model.to(cast)`."""
+        return self._cast if self._cast and tensor.is_floating_point() else tensor.dtype
 
     def has_record(self, entry: Entry) -> bool:
         return isinstance(self._record.of(entry), Recalled)
@@ -221,8 +226,8 @@ class Planner:
         """All of the values that a tensor is to have, on the CPU."""
         source = self._tasks[id(tensor)].source
         if source is None:
-            return shards.gathered(tensor)
-        out = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+            return shards.gathered(tensor).to(self.dtype_of(tensor))
+        out = torch.empty(tensor.shape, dtype=self.dtype_of(tensor), device="cpu")
         source.writer(root)(out, None)
         return out
 

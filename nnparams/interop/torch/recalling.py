@@ -1,6 +1,10 @@
 """Finding a deferred model's record again, after it has been sharded, wrapped, copied or cut."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
+
+import torch
 
 from nnparams.init.rules import Refusal
 from nnparams.interop.torch.attributes import RECORD
@@ -8,6 +12,7 @@ from nnparams.interop.torch.deferring import version_of
 from nnparams.interop.torch.inventory import Entry, Kind, Place
 from nnparams.interop.torch.record.operations import Draw
 from nnparams.interop.torch.record.recipes import Build, Memo, Recipe
+from nnparams.interop.torch.shards import is_dtensor
 
 _COVER = "cover it with a rule"
 
@@ -33,13 +38,15 @@ class Record:
         self.entries: list[Entry] = []
         ties: dict[tuple[Recipe, str, object, bool], Entry] = {}
         self._ties = ties
+        held = functools.cache(lambda: {id(entry.tensors[0]) for entry in entries})
         for entry in entries:
             tensor, found = entry.tensors[0], _recall(entry, normed.get(id(entry.tensors[0])))
             if found is not None:
                 self._recalled[id(tensor)] = found
             if isinstance(found, Recalled):
                 self._present.setdefault((found.memo.build, found.recipe.names[0][0]), entry)
-                if len(found.recipe.names) > 1 and entry.kind is Kind.PARAMETER:
+                is_tied = len(found.recipe.names) > 1 and entry.kind is Kind.PARAMETER
+                if is_tied and not _was_untied(tensor, found.memo, held):
                     tie = ties.setdefault((found.recipe, found.outside, tensor.dtype, tensor.is_meta), entry)
                     if tie is not entry:
                         tie.tensors.extend(entry.tensors)
@@ -102,7 +109,11 @@ def _recall(entry: Entry, unnormed: Place | None) -> Recalled | Refusal | None:
         return Refusal(
             f"{{}} changed shape after deferred built it; change it inside the builder, or {_COVER}"
         )
-    if own and tensor.is_meta and version_of(tensor) > own.version and not unnormed:
+    if own:
+        was_written = tensor.is_meta and version_of(tensor) > own.version
+    else:
+        was_written = entry.kind is Kind.PARAMETER and _successor_was_written(tensor, memo)
+    if was_written and not unnormed:
         return Refusal(
             "{} was written to after deferred built it, but meta keeps no values; write to it inside the "
             f"builder or after initialize, or {_COVER}"
@@ -111,6 +122,21 @@ def _recall(entry: Entry, unnormed: Place | None) -> Recalled | Refusal | None:
         return Refusal(f"{{}} cannot be replayed, as {memo.recipe.fault}; {_COVER}")
     is_suffix = place.name == memo.name or place.name.endswith("." + memo.name)
     return Recalled(memo, place.name.removesuffix(memo.name) if is_suffix else "")
+
+
+def _successor_was_written(parameter: torch.Tensor, memo: Memo) -> bool:
+    """Whether a copy or a shard was written to, or the parameter that it was made from."""
+    original = memo.build.originals.get(memo.recipe)
+    if original is not None and original.is_meta and version_of(original) > memo.version:
+        return True
+    return parameter.is_meta and version_of(parameter) > 0
+
+
+def _was_untied(parameter: torch.Tensor, memo: Memo, held: Callable[[], set[int]]) -> bool:
+    """Whether it was put in the place of a tied one that the model still holds. It is then a mere copy."""
+    original = memo.build.originals.get(memo.recipe, parameter)
+    is_new = original is not parameter and parameter.is_meta and not is_dtensor(parameter)
+    return is_new and id(original) in held()
 
 
 def _add_other_stages(entry: Entry, recipe: Recipe, outside: str, present: set[str]) -> None:

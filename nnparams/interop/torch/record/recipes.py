@@ -179,6 +179,8 @@ class Build:
 
     def __init__(self, parameters: list[tuple[str, type]]) -> None:
         self.parameters = parameters
+        self.originals: dict[Recipe, torch.Tensor] = {}
+        """Those that are still on meta. Each shows a write that came before its copy or its shard."""
 
 
 class Memo(NamedTuple):
