@@ -326,6 +326,18 @@ def test_a_parameter_that_was_untied_is_a_copy_and_has_rules_of_its_own(zeroed, 
     assert torch.equal(getattr(model, other).weight, made(Model).embed.weight)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_rule_reaches_views_even_where_a_cast_has_parted_them(dtype):
+    def build():
+        weight = torch.randn(4, 5).T
+        return Holder(row=weight[1], w=weight, same=weight.detach(), turned=weight.T, copied=weight.clone())
+
+    model = initialized(deferred(build).to(dtype), {"w": "uniform"})
+    assert torch.equal(model.same, model.w) and torch.equal(model.turned, model.w.T)
+    assert torch.equal(model.row, model.w[1])
+    assert torch.equal(model.copied, initialized(deferred(build).to(dtype)).w)
+
+
 def test_the_record_keeps_no_memory_alive():
     model = made(Model)
     weight = weakref.ref(model.layers[0].weight)

@@ -17,6 +17,7 @@ from nnparams.interop.torch.filling import translated
 from nnparams.interop.torch.inventory import Entry, Kind, Place
 from nnparams.interop.torch.recalling import Recalled, Record
 from nnparams.interop.torch.record.building import current_recorder
+from nnparams.interop.torch.record.views import View
 from nnparams.interop.torch.sources import Computed, Drawn, Replayed, Source
 from nnparams.random import Key
 
@@ -97,6 +98,8 @@ class Planner:
             id(entry.tensors[0]): self._task(entry, steps.get(entry.name), task)
             for entry, task in zip(entries, unruled, strict=True)
         }
+        if self._has_rules:
+            self._lead_views()
         for key in self._derived.keys() & self._tasks.keys():
             self._tasks[key] = self._made_consistent(self._tasks[key])
         self.tasks = [
@@ -202,6 +205,33 @@ class Planner:
             return Task(entry, step, None)
         rows = [role.padding_row for role in self._roles(entry) if role.padding_row is not None]
         return Task(entry, step, Drawn(step.initializer, entry.name, entry.shape, rows))
+
+    def _lead_views(self) -> None:
+        """A view of a tensor follows that tensor's rule, even once a shard or a cast has parted them."""
+        recorded = [
+            (key, task, (found.recipe.view.history, found.outside), found.recipe.view)
+            for key, task in self._tasks.items()
+            if isinstance(found := self._record.of(task.entry), Recalled) and key not in self._derived
+        ]
+        bases = {
+            storage: (task, view)
+            for _, task, storage, view in reversed(recorded)
+            if isinstance(task.source, Drawn) and view.is_whole
+        }
+        for key, (entry, step, source), storage, view in recorded:
+            if storage not in bases or not isinstance(source, Replayed):
+                continue
+            base, whole = bases[storage]
+            if view is whole or view.dtype != whole.dtype or view.is_conjugate or view.is_negated:
+                continue  # a copy made after the build, or the bytes read in another way
+            part = Computed(functools.partial(self._part, base.entry.tensors[0], whole, view))
+            step = step._replace(initializer=f"a view of {base.entry.name}")
+            self._tasks[key] = Task(entry, step, base.source if view[2:] == whole[2:] else part)
+
+    def _part(self, base: torch.Tensor, whole: View, view: View, root: Key) -> torch.Tensor:
+        values = self._whole(root, base)
+        laid_out = values.new_empty_strided(whole.shape, whole.strides).copy_(values)
+        return laid_out.as_strided(view.shape, view.strides, view.offset)
 
     def _made_consistent(self, task: Task) -> Task:
         """A tensor that is derived from a weight follows it, unless the user has spoken for it."""
