@@ -7,11 +7,13 @@ from nnparams.nn.activations import (
     PReLU,
     ReLU,
     Sigmoid,
+    SiLU,
     Tanh,
     ThresholdReLU,
     gelu,
     relu,
     sigmoid,
+    silu,
 )
 from nnparams.nn.attention import scaled_dot_product_attention
 from nnparams.nn.convolution import Conv2d, MaxPool2d
@@ -27,7 +29,7 @@ from nnparams.nn.losses import (
 from nnparams.nn.module import Module
 from nnparams.nn.multihead import MultiheadAttention
 from nnparams.nn.noise import Dropout, dropout
-from nnparams.nn.normalization import BatchNorm, LayerNorm
+from nnparams.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from nnparams.nn.probabilities import log_softmax, logsumexp, softmax
 from nnparams.nn.recurrent import GRU, LSTM
 from nnparams.nn.sequential import Sequential
@@ -42,6 +44,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GroupNorm",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
@@ -49,8 +52,10 @@ __all__ = [
     "Module",
     "MultiheadAttention",
     "PReLU",
+    "RMSNorm",
     "ReLU",
     "Sequential",
+    "SiLU",
     "Sigmoid",
     "Tanh",
     "ThresholdReLU",
@@ -66,5 +71,6 @@ __all__ = [
     "relu",
     "scaled_dot_product_attention",
     "sigmoid",
+    "silu",
     "softmax",
 ]

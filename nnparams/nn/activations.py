@@ -3,54 +3,58 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from nnparams import arguments
-from nnparams.autodiff import masked, operation
-from nnparams.devices import Array
+from nnparams import arguments, jit
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
+from nnparams.nn import fusing
+from nnparams.nn.fusing import at_least, fused, normal_cdf, normal_pdf, where
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module
-from nnparams.nn.normal_cdf import normal_cdf
 from nnparams.random import RngLike
 
 _APPROXIMATIONS = ("none", "tanh")
-_WORTH_ZEROS = 8192  # elements
+_SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
-def _sigmoid_forward(x: Array) -> Array:
-    with np.errstate(over="ignore"):  # 1 / ∞ is the right 0
-        return 1 / (np.exp(-x) + 1)
+def _gate(x: Any) -> Any:
+    """GPT-2's stand-in for Φ: `(1 + tanh u) / 2` is `sigmoid(2u)`."""
+    return fusing.sigmoid(_SLOPE * x * (1 + _CUBIC * x * x))
 
 
-def _relu_forward(x: Array) -> Array:
-    if type(x) is not np.ndarray or x.size < _WORTH_ZEROS:
-        return np.maximum(x, 0)
-    zeros = np.zeros_like(x)  # NumPy vectorises `maximum` between arrays, but not against a scalar
-    return np.maximum(x, zeros, out=zeros)
+def _gated_gradient(g: Any, x: Any, gate: Any, slope: Any) -> Any:
+    """Of `x × gate`, where the gate is a sigmoid whose argument has this slope."""
+    return g * (gate + x * gate * (1 - gate) * slope)
 
 
-_relu = operation("relu", _relu_forward, lambda g, z, x: masked(g, z > 0), reads="z")
-_sigmoid = operation("sigmoid", _sigmoid_forward, lambda g, z, x: (1 - z) * z * g, reads="z")
-_tanh = in_working_precision(np.tanh)
-_threshold = in_working_precision(lambda x, threshold: np.where(x <= threshold, 0, x))
+_relu = fused("relu", lambda x: at_least(x, 0), lambda g, z: where(z > 0, g, 0))
+_gelu = fused("gelu", lambda x: x * normal_cdf(x), lambda g, x: g * (normal_cdf(x) + x * normal_pdf(x)))
+_gelu_by_tanh = fused(
+    "gelu",
+    lambda x: x * _gate(x),
+    lambda g, x: _gated_gradient(g, x, _gate(x), _SLOPE * (1 + 3 * _CUBIC * x * x)),
+)
+_silu = fused(
+    "silu", lambda x: x * fusing.sigmoid(x), lambda g, x: _gated_gradient(g, x, fusing.sigmoid(x), 1)
+)
+_tanh = in_working_precision(fused("tanh", lambda x: jit.tanh(x), lambda g, z: g * (1 - z * z)))
+_threshold = in_working_precision(
+    fused("threshold", lambda x, low: where(x <= low, 0, x), lambda g, x, low: where(x <= low, 0, g))
+)
 _leaky_relu = in_working_precision(
-    operation(
+    fused(
         "leaky_relu",
-        lambda x, slope: np.minimum(x, 0) * slope + np.maximum(x, 0),
-        lambda g, z, x, slope: np.where(x > 0, g, g * slope),
-        lambda g, z, x, slope: np.minimum(x, 0) * g,
-        reads=("x slope", "x"),
+        lambda x, slope: where(x > 0, x, x * slope),
+        lambda g, x, slope: where(x > 0, g, g * slope),
+        lambda g, x: where(x > 0, 0, x * g),
     )
 )
 _elu = in_working_precision(
-    operation(
+    fused(
         "elu",
-        lambda x, alpha: np.expm1(np.minimum(x, 0)) * alpha + np.maximum(x, 0),
-        lambda g, z, x, alpha: np.where(x > 0, g, (z + alpha) * g),
+        lambda x, alpha: where(x > 0, x, jit.expm1(x) * alpha),
+        lambda g, x, alpha: where(x > 0, g, g * alpha * fusing.exp(where(x > 0, 0, x))),
     )
 )
 
@@ -64,15 +68,21 @@ def relu(x: Any, /) -> Any:
 @in_working_precision
 def sigmoid(x: Any, /) -> Any:
     """`1 / (1 + exp(−x))`."""
-    return _sigmoid(x)
+    return fusing.sigmoid(x)
+
+
+@in_working_precision
+def silu(x: Any, /) -> Any:
+    """`x × sigmoid(x)`."""
+    return _silu(x)
 
 
 @in_working_precision
 def gelu(x: Any, /, approximate: str = "none") -> Any:
     """`x Φ(x)` (Hendrycks and Gimpel 2016), or with `approximate="tanh"` the form that GPT-2 uses."""
     if approximate == "none" or arguments.choice("approximate", approximate, _APPROXIMATIONS) == "none":
-        return x * normal_cdf(x)
-    return x * _sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+        return _gelu(x)
+    return _gelu_by_tanh(x)
 
 
 class Sigmoid(Module):
@@ -80,6 +90,13 @@ class Sigmoid(Module):
 
     def forward(self, x: Any) -> Any:
         return sigmoid(x)
+
+
+class SiLU(Module):
+    """`x × sigmoid(x)`."""
+
+    def forward(self, x: Any) -> Any:
+        return silu(x)
 
 
 class Tanh(Module):

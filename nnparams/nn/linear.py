@@ -41,6 +41,14 @@ _linear = in_working_precision(
 )
 
 
+def linear(x: Any, weight: Any, bias: Any) -> Any:
+    """`x @ weight.T + bias`, as one matrix product whatever the rank of `x`."""
+    if x.ndim == 2:
+        return _linear(x, weight, bias)
+    *outer, inputs = x.shape
+    return _linear(x.reshape(math.prod(outer), inputs), weight, bias).reshape(*outer, len(weight))
+
+
 class Linear(Layer):
     """`x @ weight.T + bias`, from `(..., in_features)` to `(..., out_features)`.
 
@@ -72,10 +80,7 @@ class Linear(Layer):
                 f"the input has shape {shape}, but the weight has shape {(outputs, inputs)}; "
                 f"the input's last axis must have size {inputs}"
             )
-        if len(shape) == 2:
-            return _linear(x, self.weight, self.bias)
-        rows = x.reshape(math.prod(shape[:-1]), inputs)
-        return _linear(rows, self.weight, self.bias).reshape(*shape[:-1], outputs)
+        return linear(x, self.weight, self.bias)
 
 
 class Flatten(Module):

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnparams import arguments, devices
+from nnparams import arguments, devices, jit
 from nnparams.autodiff import operation, raw
 from nnparams.autodiff.arrays import spread
-from nnparams.devices import Array
-from nnparams.nn.activations import sigmoid
+from nnparams.nn.fusing import at_least, exp, fused, log, sigmoid, where
 from nnparams.nn.inputs import as_value, checked_indices, in_working_precision, like
-from nnparams.nn.probabilities import log_softmax, shifted, softmax
+from nnparams.nn.probabilities import log_normalizer, log_softmax
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -42,41 +41,51 @@ def _matching(target: Any, prediction: Any) -> Any:
     return target
 
 
+def _sign(x: Any) -> Any:
+    return where(x > 0, 1, where(x < 0, -1, x * 0))
+
+
+_squared_error = fused(
+    "mse_loss",
+    lambda x, target: (x - target) * (x - target),
+    lambda g, x, target: 2 * (x - target) * g,
+    lambda g, x, target: 2 * (target - x) * g,
+)
+_absolute_error = fused(
+    "l1_loss",
+    lambda x, target: abs(x - target),
+    lambda g, x, target: where(x == target, 0, g) * _sign(x - target),
+    lambda g, x, target: where(x == target, 0, g) * _sign(target - x),
+)
+
+
 @in_working_precision
 def mse_loss(prediction: Any, /, target: Any, *, reduction: str = "mean") -> Any:
     """`(prediction − target)²`."""
-    return _reduced(np.square(prediction - _matching(target, prediction)), reduction, prediction.size)
+    return _reduced(_squared_error(prediction, _matching(target, prediction)), reduction, prediction.size)
 
 
 @in_working_precision
 def l1_loss(prediction: Any, /, target: Any, *, reduction: str = "mean") -> Any:
     """`|prediction − target|`."""
-    return _reduced(abs(prediction - _matching(target, prediction)), reduction, prediction.size)
+    return _reduced(_absolute_error(prediction, _matching(target, prediction)), reduction, prediction.size)
 
 
 def _floored_log(p: Any) -> Any:
-    with np.errstate(divide="ignore"):
-        return np.maximum(np.log(p), -100)
+    return at_least(log(p), -100)
 
 
-def _binary_forward(p: Array, target: Array) -> Array:
-    with np.errstate(divide="ignore"):
-        return (target - 1) * np.maximum(np.log1p(-p), -100) - target * _floored_log(p)
-
-
-_binary = operation(
+_binary = fused(
     "binary_cross_entropy",
-    _binary_forward,
-    lambda g, z, p, target: g * (p - target) / np.maximum(p * (1 - p), 1e-12),
-    lambda g, z, p, target: g * (_floored_log(1 - p) - _floored_log(p)),
-    reads=("p target", "p"),
+    lambda p, target: (target - 1) * at_least(jit.log1p(-p), -100) - target * _floored_log(p),
+    lambda g, p, target: g * (p - target) / at_least(p * (1 - p), 1e-12),
+    lambda g, p: g * (_floored_log(1 - p) - _floored_log(p)),
 )
-_binary_with_logits = operation(
+_binary_with_logits = fused(
     "binary_cross_entropy_with_logits",
-    lambda x, target: np.maximum(x, 0) - x * target + np.log1p(np.exp(-abs(x))),
-    lambda g, z, x, target: g * (sigmoid(x) - target),
-    lambda g, z, x, target: -g * x,
-    reads=("x target", "x"),
+    lambda x, target: at_least(x, 0) - x * target + jit.log1p(exp(-abs(x))),
+    lambda g, x, target: g * (sigmoid(x) - target),
+    lambda g, x: -g * x,
 )
 
 
@@ -107,49 +116,60 @@ def binary_cross_entropy_with_logits(logits: Any, /, target: Any, *, reduction: 
     return _reduced(_binary_with_logits(logits, _binary_target(target, logits)), reduction, logits.size)
 
 
-def _surprises_forward(logits: Array, labels: Array) -> tuple[Any, ...]:
-    """`−log softmax(logits)[label]` for each row, and what the backward pass reuses."""
-    picked = devices.array_module(labels).arange(len(labels)), labels
-    lowered = shifted(logits, 1)
-    chosen = lowered[picked]
-    exponentials = np.exp(lowered, out=lowered)
-    totals = exponentials.sum(axis=1)
-    return np.log(totals) - chosen, picked, exponentials, totals
+def _counted(x: Any, label: Any, ignored: Any) -> Any:
+    """An ignored row may hold anything, and must not give 0 × NaN."""
+    return x if ignored is None else where(label == ignored, 0, x)
 
 
-def _surprises_rule(
-    g: Any, z: Any, logits: Any, labels: Array, picked: Any, exponentials: Array, _: Any
+def _surprise(
+    x: Any, label: Any, column: Any, ignored: Any, smoothing: Any, each: Any, top: Any, rest: Any
 ) -> Any:
-    one_hot = np.zeros_like(exponentials)
-    one_hot[picked] = 1
-    return (softmax(logits) - one_hot) * g[:, None]
+    loss = rest - jit.row_sum(where(column == label, x - top, 0))
+    if smoothing is not None:
+        loss = (1 - smoothing) * loss + smoothing * rest - each * jit.row_sum(x - top)
+    return _counted(loss, label, ignored)
 
 
-def _surprises_fused(
-    wanted: Any, g: Array, z: Any, logits: Any, labels: Array, picked: Any, exponentials: Array, totals: Array
-) -> tuple[Array]:
-    gradient = exponentials * (g / totals)[:, None]
-    gradient[picked] -= g
-    return (gradient,)
+def _surprise_gradient(
+    g: Any, x: Any, label: Any, column: Any, ignored: Any, smoothing: Any, each: Any, top: Any, rest: Any
+) -> Any:
+    p = exp(_counted(x, label, ignored) - top - rest) - each
+    return _counted(
+        g * where(column == label, p - (1 if smoothing is None else 1 - smoothing), p), label, ignored
+    )
 
 
-_surprises = operation(
-    "cross_entropy", _surprises_forward, _surprises_rule, reads="logits", saves=True, fused=_surprises_fused
+_surprises = fused(
+    "cross_entropy",
+    _surprise,
+    _surprise_gradient,
+    rows=True,
+    saves=("top rest", lambda x, label, ignored: log_normalizer(_counted(x, label, ignored))),
+    private="label",
 )
 
 
 @in_working_precision
 def cross_entropy(
-    logits: Any, /, target: Any, *, axis: int = 1, ignore_index: int | None = -100, reduction: str = "mean"
+    logits: Any,
+    /,
+    target: Any,
+    *,
+    axis: int = 1,
+    ignore_index: int | None = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
 ) -> Any:
     """`−log softmax(logits)[target]`, with the classes along `axis`.
 
     `target` holds integer labels, in the logits' shape less that axis, or probabilities, in their whole
     shape. Labels equal to `ignore_index` cost nothing, and do not count towards the mean.
+    `label_smoothing` is the share of the target that is spread evenly over all the classes.
     """
-    target = as_value(target)
+    target, smoothing = as_value(target), arguments.fraction("label_smoothing", label_smoothing)
     axis = 0 if logits.ndim == 1 else normalize_axis_index(axis, logits.ndim)
     classes, shape = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    each = smoothing / max(classes, 1)
     if target.shape == logits.shape:
         if classes == 1:
             raise ValueError(
@@ -159,6 +179,8 @@ def cross_entropy(
         target = like(target, logits)
         # A mixture of probabilities may round to just over 1.
         _check_probabilities("target", target, f"labels need the shape {shape}", slack=0.01)
+        if smoothing:
+            target = target * (1 - smoothing) + each
         logs = log_softmax(logits, axis)
         logs = np.where((target == 0) & np.isinf(logs), 0, logs)  # a masked class must not give 0 × ∞
         return _reduced(-(logs * target).sum(axis=axis), reduction, math.prod(shape))
@@ -169,15 +191,9 @@ def cross_entropy(
         )
     if ignore_index is not None:
         ignore_index = arguments.integer("ignore_index", ignore_index)
-    labels = checked_indices("target", target, classes, devices.device_of(raw(logits)), ignore_index).ravel()
-    if (logits.ndim, axis) != (2, 1):
-        logits = np.moveaxis(logits, axis, -1).reshape(labels.size, classes)
+    labels = checked_indices("target", target, classes, devices.device_of(raw(logits)), ignore_index)
     ignored = 0 if ignore_index is None else int(np.count_nonzero(labels == ignore_index))
-    if ignored:
-        counted = labels != ignore_index
-        if not np.isfinite(raw(logits).max(axis=1)).all():  # an ignored row must not give 0 × NaN
-            logits = np.where(counted[:, None], logits, 0)
-        losses = np.where(counted, _surprises(logits, labels * counted), 0)
-    else:
-        losses = _surprises(logits, labels)
-    return _reduced(losses if len(shape) == 1 else losses.reshape(shape), reduction, labels.size - ignored)
+    labels = labels.reshape(*shape[:axis], 1, *shape[axis:])
+    losses = _surprises(logits, labels, jit.indices(axis), ignore_index, smoothing or None, each, axis)
+    reduced = _reduced(losses, reduction, labels.size - ignored)
+    return reduced.reshape(shape) if reduced is losses else reduced

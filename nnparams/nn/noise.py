@@ -2,25 +2,52 @@
 
 from typing import Any
 
-from nnparams import arguments, devices, init
-from nnparams.autodiff import masked, raw
+import numpy as np
+
+from nnparams import arguments, devices, jit
+from nnparams.autodiff import Variable, raw
+from nnparams.autodiff.variable import viewed_leaf
+from nnparams.nn.fusing import fused, where
 from nnparams.nn.inputs import as_value, in_working_precision
 from nnparams.nn.module import Module
-from nnparams.random import Generator, RngLike
+from nnparams.random import Generator, Key, RngLike
+from nnparams.random.kernels.philox import word_at
 
-_UNIFORM = init.Uniform()
+
+def _is_kept(position: jit.Value, key: Any, p: jit.Value) -> jit.Value:
+    """Whether the element's float32 draw from `Uniform()` is at least `p`."""
+    draw = jit.fma(word_at(position, key).to(jit.INT32).to(jit.FLOAT32), 2.0**-32, 0.5)
+    return jit.at_most(draw, 1 - 2.0**-24) >= p
+
+
+def _masked(x: Any, keep: Any, scale: Any) -> Any:
+    return where(keep, x * scale, 0)
+
+
+_draw_mask = jit.elementwise(_is_kept, width=64)
+_apply_mask = fused("dropout", _masked, lambda g, keep, scale: _masked(g, keep, scale), private="keep")
 
 
 @in_working_precision
 def _drop(x: Any, p: float, rng: RngLike) -> Any:
-    draws = _UNIFORM.generate(x.shape, device=devices.device_of(raw(x)), rng=rng)
-    return masked(x, draws >= p) * (1 / (1 - p) if p < 1 else 1)
+    data = raw(x)
+    xp = devices.array_module(data)
+    keep = _draw_mask(jit.indices(), Key(rng).digest, p, out=xp.empty(data.shape, bool))
+    if not data.flags.c_contiguous:  # neighbours share Philox's blocks only in row-major order
+        drawn, keep = keep, np.empty_like(data, bool)
+        keep[...] = drawn
+    return _apply_mask(x, keep, 1 / (1 - p) if p < 1 else 1.0)
 
 
 def dropout(x: Any, /, p: float = 0.5, training: bool = True, *, rng: RngLike = None) -> Any:
     """In training, zero each element with probability `p`, and scale the rest by `1 / (1 − p)`."""
     p = arguments.fraction("p", p)
-    return _drop(x, p, rng) if training and p else as_value(x)
+    if training and p:
+        return _drop(x, p, rng)
+    x = as_value(x)
+    # In training, `+=` on the result leaves the argument alone, and so it must in evaluation.
+    is_writable = devices.is_array(x) or (type(x) is Variable and viewed_leaf(x.data, x) is not None)
+    return (devices.copy_of(x, "K") if devices.is_array(x) else x.copy()) if p and is_writable else x
 
 
 class Dropout(Module):

@@ -1,43 +1,42 @@
 """From logits to probabilities, with the largest logit taken out first so that nothing overflows."""
 
+import math
 from typing import Any
 
-import numpy as np
-
-from nnparams.autodiff import masked, operation, raw
-from nnparams.devices import Array
+from nnparams.nn.fusing import exp, fused, log, row_max, row_sum, where
 from nnparams.nn.inputs import in_working_precision
 
 
-def shifted(x: Array, axis: Any) -> Array:
-    return x - x.max(axis=axis, keepdims=True)
+def log_normalizer(x: Any) -> tuple[Any, Any]:
+    """A row's `logsumexp` in two terms, since a large first would round the second away."""
+    top = row_max(x)
+    top = where(abs(top) < math.inf, top, 0)
+    return top, log(row_sum(exp(x - top)))
 
 
-def _softmax_forward(x: Array, axis: Any) -> Array:
-    out = np.exp(shifted(x, axis))
-    out /= out.sum(axis=axis, keepdims=True)
-    return out
+def softmax_gradient(g: Any, z: Any) -> Any:
+    g = where(z != 0, g, 0)  # a masked class must not give 0 × ∞
+    return (g - row_sum(g * z)) * z
 
 
-def _softmax_rule(g: Any, z: Any, x: Any, axis: Any) -> Any:
-    g = masked(g, z != 0)
-    gradient = g - (g * z).sum(axis=axis, keepdims=True)
-    gradient *= z
-    return gradient
+def _probabilities(x: Any) -> Any:
+    e = exp(x - row_max(x))
+    return e * (1 / row_sum(e))
 
 
-def _log_softmax_forward(x: Array, axis: Any) -> Array:
-    out = shifted(x, axis)
-    out -= np.log(np.exp(out).sum(axis=axis, keepdims=True))
-    return out
+def _logs(x: Any) -> Any:
+    top, rest = log_normalizer(x)
+    return x - top - rest
 
 
-_softmax = operation("softmax", _softmax_forward, _softmax_rule, reads="z")
-_log_softmax = operation(
-    "log_softmax",
-    _log_softmax_forward,
-    lambda g, z, x, axis: g - np.exp(z) * g.sum(axis=axis, keepdims=True),
-    reads="z",
+_softmax = fused("softmax", _probabilities, softmax_gradient, rows=True)
+_log_softmax = fused("log_softmax", _logs, lambda g, z: g - exp(z) * row_sum(g), rows=True)
+_logsumexp = fused(
+    "logsumexp",
+    lambda x, top, rest: top + rest,
+    lambda g, x, top, rest: g * exp(x - top - rest),
+    rows=True,
+    saves=("top rest", log_normalizer),
 )
 
 
@@ -56,8 +55,5 @@ def log_softmax(x: Any, /, axis: int = -1) -> Any:
 @in_working_precision
 def logsumexp(x: Any, /, axis: int | tuple[int, ...] | None = -1, keepdims: bool = False) -> Any:
     """`log(sum(exp(x)))` along `axis`."""
-    largest = raw(x).max(axis=axis, keepdims=True)
-    shift = np.where(np.isfinite(largest), largest, 0)
-    with np.errstate(divide="ignore", over="ignore"):  # either infinity is then the right result
-        total = np.log(np.exp(x - shift).sum(axis=axis, keepdims=True)) + shift
+    total = _logsumexp(x, axis)
     return total if keepdims else total.squeeze(axis)

@@ -61,6 +61,10 @@ LAYERS = {
     "layer norm": _layer("LayerNorm", ROWS, 4),
     "layer norm on two axes": _layer("LayerNorm", IMAGES, [7, 6], bias=False),
     "layer norm bare": _layer("LayerNorm", ROWS, 4, elementwise_affine=False),
+    "rms norm": _layer("RMSNorm", IMAGES, [7, 6]),
+    "rms norm bare": _layer("RMSNorm", ROWS, 4, 0.1, elementwise_affine=False),
+    "group norm": _layer("GroupNorm", IMAGES, 2, 4),
+    "group norm bare": _layer("GroupNorm", ROWS, 1, 4, affine=False),
     "batch norm": _layer("BatchNorm", ROWS, 4, twin="BatchNorm1d"),
     "batch norm on images": _layer("BatchNorm", IMAGES, 4, momentum=None, twin="BatchNorm2d"),
     "batch norm bare": _layer("BatchNorm", IMAGES[:, :, 0], 4, affine=False, twin="BatchNorm1d"),
@@ -70,7 +74,7 @@ LAYERS = {
     "elu": _layer("ELU", ROWS, 1.5),
     "gelu by tanh": _layer("GELU", ROWS, "tanh"),
     "threshold": (lambda dtype: nn.ThresholdReLU(0.5), lambda: torch.nn.Threshold(0.5, 0), ROWS),
-    **{name.lower(): _layer(name, ROWS) for name in ("Sigmoid", "Tanh", "ReLU", "GELU")},
+    **{name.lower(): _layer(name, ROWS) for name in ("Sigmoid", "Tanh", "ReLU", "GELU", "SiLU")},
 }
 
 
@@ -91,6 +95,8 @@ FUNCTIONS = {
     "binary": _loss("binary_cross_entropy", *CHANCES),
     "binary from logits": _loss("binary_cross_entropy_with_logits", ROWS, CHANCES[0], reduction="none"),
     "cross entropy": _loss("cross_entropy", ROWS, LABELS),
+    "cross entropy smoothed": _loss("cross_entropy", IMAGES, PIXELS, ignore_index=2, label_smoothing=0.2),
+    "cross entropy of smoothed chances": _loss("cross_entropy", ROWS, CHANCES[0], label_smoothing=0.2),
     "cross entropy of one": _loss("cross_entropy", ROWS[0], 2),
     "cross entropy ignoring": _loss("cross_entropy", ROWS, np.array([0, -100, 1, 3, -100])),
     "cross entropy by pixel": _loss("cross_entropy", IMAGES, PIXELS, ignore_index=2, reduction="none"),

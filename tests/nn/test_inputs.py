@@ -105,7 +105,7 @@ def test_dropout_keeps_the_mean_and_masks_the_gradient():
     assert set(y.data.tolist()) == {0, 1.25} and abs(y.data.mean() - 1) < 0.01
     assert_same_bits(x.grad, y.data)
     assert (layer(x) != y).any()
-    assert layer.eval()(x) is x
+    assert layer.eval()(y) is y and not np.shares_memory(layer(x).data, x.data)
     assert not nn.dropout(x, 1).data.any()
 
 
