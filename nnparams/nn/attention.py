@@ -12,6 +12,7 @@ from nnparams.autodiff.dispatch import needs_gradient
 from nnparams.devices import Array
 from nnparams.nn.inputs import InputError, in_working_precision, like, moved
 from nnparams.nn.noise import dropout
+from nnparams.nn.probabilities import softmax_gradient
 from nnparams.random import RngLike
 
 _QUERIES = 64  # in a tile, at least: fewer make poor matrix products
@@ -43,20 +44,6 @@ def _weights_forward(query: Array, key: Array, mask: Array | None, first_row: in
     scores = query @ key.swapaxes(-1, -2)
     numerators, factor = _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)
     return _scaled(numerators, factor, None, out=scores)
-
-
-def _softmax_gradient(g: Any, z: Any, where: Any = jit.where, row_sum: Any = jit.row_sum) -> Any:
-    g = where(z != 0, g, 0)  # it may be infinite at a masked key, as an entropy's is
-    return z * (g - row_sum(g * z))
-
-
-_softmax_kernel = jit.rowwise(_softmax_gradient)
-
-
-def softmax_gradient(g: Any, z: Any) -> Any:
-    if is_tracked(g) or is_tracked(z):
-        return _softmax_gradient(g, z, np.where, lambda x: x.sum(-1, keepdims=True))
-    return _softmax_kernel(g, z)
 
 
 def _weights_gradients(g: Any, weights: Any, query: Any, key: Any) -> tuple[Any, Any, Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnparams import devices, jit
 from nnparams.arguments import Shape
-from nnparams.autodiff import operation, raw
+from nnparams.autodiff import is_tracked, operation, raw
 from nnparams.jit.rows import Index
 from nnparams.scopes import scoped
 
@@ -80,6 +80,19 @@ def fused(
 def scalar(name: str, in_kernel: Formula, gradient: Formula) -> Formula:
     """One of `jit`'s functions of a number, for use in formulas."""
     return _either(in_kernel, fused(name, lambda x: in_kernel(x), gradient))
+
+
+def over_last_axis(formula: Formula) -> Formula:
+    """A formula of rows, for another operation's rule: a kernel, unless an array is tracked."""
+    kernel = jit.rowwise(formula)
+
+    def call(*arrays: Any) -> Any:
+        if not any(map(is_tracked, arrays)):
+            return kernel(*arrays)
+        with scoped(_axis, -1):
+            return formula(*arrays)
+
+    return call
 
 
 class _Fused:

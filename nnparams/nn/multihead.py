@@ -14,7 +14,7 @@ from nnparams.init.registry import InitializerLike
 from nnparams.nn.attention import as_mask, attend
 from nnparams.nn.inputs import InputError, like
 from nnparams.nn.layer import Declared
-from nnparams.nn.linear import Linear
+from nnparams.nn.linear import Linear, linear
 from nnparams.random import Key, RngLike
 
 
@@ -198,8 +198,7 @@ class MultiheadAttention(Declared):
 
 
 def _linear(x: Any, weight: Any, bias: Any) -> Any:
-    out = widen(x) @ widen(weight).T
-    return out if bias is None else out + bias
+    return linear(widen(x), widen(weight), None if bias is None else widen(bias))
 
 
 def _additive(mask: Any, query: Any) -> Any:

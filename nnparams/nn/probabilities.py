@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from nnparams.nn.fusing import exp, fused, log, row_max, row_sum, where
+from nnparams.nn.fusing import exp, fused, log, over_last_axis, row_max, row_sum, where
 from nnparams.nn.inputs import in_working_precision
 
 
@@ -14,7 +14,7 @@ def log_normalizer(x: Any) -> tuple[Any, Any]:
     return top, log(row_sum(exp(x - top)))
 
 
-def softmax_gradient(g: Any, z: Any) -> Any:
+def _softmax_gradient(g: Any, z: Any) -> Any:
     g = where(z != 0, g, 0)  # a masked class must not give 0 × ∞
     return (g - row_sum(g * z)) * z
 
@@ -29,7 +29,8 @@ def _logs(x: Any) -> Any:
     return x - top - rest
 
 
-_softmax = fused("softmax", _probabilities, softmax_gradient, rows=True)
+softmax_gradient = over_last_axis(_softmax_gradient)
+_softmax = fused("softmax", _probabilities, _softmax_gradient, rows=True)
 _log_softmax = fused("log_softmax", _logs, lambda g, z: g - exp(z) * row_sum(g), rows=True)
 _logsumexp = fused(
     "logsumexp",
