@@ -12,7 +12,7 @@ from tests.support import ROOT, run_python
 
 LAYERS = [
     {"scopes"},
-    {"arguments", "devices", "dtypes", "tables", "threads"},
+    {"arguments", "buffers", "devices", "dtypes", "tables", "threads"},
     {"jit", "overwrites", "tensorfiles"},
     {"random"},
     {"autodiff", "init"},

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes
+from nnparams import buffers, devices, dtypes
 from nnparams.arguments import Shape
 from nnparams.devices import Array
 from nnparams.dtypes import DType
@@ -119,6 +119,8 @@ def _result_dtype(result: Step, asked: Any, inputs: Sequence[Array]) -> DType:
 
 def _allocator(shape: Shape, dtype: DType, order: Sequence[int], device: str) -> Callable[[], Array]:
     empty, moving = devices.module_for(device).empty, [axis for axis in order if shape[axis] > 1]
+    if device == devices.CPU and math.prod(shape) * dtype.itemsize >= buffers.FEWEST_BYTES:
+        empty = buffers.empty
     if moving == sorted(moving):
         return devices.bind(device, functools.partial(empty, shape, dtype))
     stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()

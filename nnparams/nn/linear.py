@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from nnparams import arguments
 from nnparams.autodiff import operation, raw
+from nnparams.buffers import product
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
@@ -18,7 +19,7 @@ from nnparams.random import RngLike
 
 
 def _forward(x: Array, weight: Array, bias: Array | None) -> Array:
-    out = x @ weight.T
+    out = product(x, weight.T)
     if bias is not None:
         out += bias
     return out
@@ -26,7 +27,7 @@ def _forward(x: Array, weight: Array, bias: Array | None) -> Array:
 
 def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
     # The gradient takes the input's memory order, which after a convolution has the batch last.
-    return g @ weight if raw(x).flags.c_contiguous else (weight.T @ g.T).T
+    return product(g, weight) if raw(x).flags.c_contiguous else product(weight.T, g.T).T
 
 
 _linear = in_working_precision(
@@ -34,7 +35,7 @@ _linear = in_working_precision(
         "linear",
         _forward,
         _input_rule,
-        lambda g, z, x, *_: g.T @ x,
+        lambda g, z, x, *_: product(g.T, x),
         lambda g, *_: g.sum(axis=0),
         reads=("weight", "x", ""),
     )

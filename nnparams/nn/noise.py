@@ -6,7 +6,7 @@ import numpy as np
 
 from nnparams import arguments, devices, jit
 from nnparams.autodiff import Variable, raw
-from nnparams.autodiff.variable import viewed_leaf
+from nnparams.autodiff.variable import is_result, is_view
 from nnparams.nn.fusing import fused, where
 from nnparams.nn.inputs import as_value, in_working_precision
 from nnparams.nn.module import Module
@@ -46,8 +46,9 @@ def dropout(x: Any, /, p: float = 0.5, training: bool = True, *, rng: RngLike = 
         return _drop(x, p, rng)
     x = as_value(x)
     # In training, `+=` on the result leaves the argument alone, and so it must in evaluation.
-    is_writable = devices.is_array(x) or (type(x) is Variable and viewed_leaf(x.data, x) is not None)
-    return (devices.copy_of(x, "K") if devices.is_array(x) else x.copy()) if p and is_writable else x
+    if p and devices.is_array(x):
+        return devices.copy_of(x, "K")
+    return x.copy() if p and type(x) is Variable and (is_view(x) or not is_result(x)) else x
 
 
 class Dropout(Module):

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from nnparams import dtypes, jit
+from nnparams import buffers, dtypes, jit
 from nnparams.arguments import non_negative
 from nnparams.autodiff import Variable, raw
 from nnparams.dtypes import DType
@@ -118,6 +118,7 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient and is not frozen."""
         self.settle()
+        buffers.keep_for(self)
         update, states, work = type(self).update, self.state, []
         for group in self._param_groups:
             moments, steps, dtype = self.moments(group), None, None
