@@ -11,6 +11,8 @@ from nnparams.autodiff import as_value, is_tracked, raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
 from nnparams.devices import Array
 
+_WORKING = dtypes.FLOAT32, dtypes.FLOAT64
+
 
 class InputError(ValueError):
     """A layer cannot take its input. The modules that it passes through add which layer that is."""
@@ -54,9 +56,10 @@ def in_working_precision(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         x = as_value(x)
         data = raw(x)
-        if type(data) is np.ndarray and data.dtype.char in "fd":
+        if type(data) is np.ndarray and data.dtype in _WORKING:
             return function(x, *args, **kwargs)
-        dtype = data.dtype if dtypes.is_float(data.dtype) else dtypes.FLOAT32
+        dtype = data.dtype.newbyteorder("=") if data.dtype.kind == "f" else data.dtype
+        dtype = dtype if dtypes.is_float(dtype) else dtypes.FLOAT32
         with on_device_of(data):
             wide = [widen(arg) if is_tracked(arg) else arg for arg in args]
             return cast(function(cast(x, dtypes.working(dtype)), *wide, **kwargs), dtype)

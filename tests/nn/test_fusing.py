@@ -78,3 +78,8 @@ def test_no_result_depends_on_the_thread_count(monkeypatch):
         found.append([weight.grad for weight in (x, *model.parameters())])
     for pair in zip(*found, strict=True):
         assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("dtype", [">f2", ">f4", ">f8"])
+def test_data_in_the_other_byte_order_is_read(dtype):
+    assert_same_bits(nn.relu(np.array([-1, 2], dtype)), np.array([0, 2], dtype[1:]))
