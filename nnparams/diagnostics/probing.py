@@ -6,90 +6,130 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes, init, nn
-from nnparams.autodiff import Variable, raw, recording
-from nnparams.autodiff.arrays import zeros
-from nnparams.autodiff.variable import gradients_of
-from nnparams.diagnostics.report import Reading, Report
-from nnparams.diagnostics.watching import watching
-from nnparams.nn.inputs import as_value
-from nnparams.nn.module import check_model
-from nnparams.nn.provenance import claim_inputs
+from nnparams import init
+from nnparams.diagnostics import nests
+from nnparams.diagnostics.report import Logits, Reading, Report
+from nnparams.diagnostics.subject import Subject, is_table
+from nnparams.random import Key
 
 _SATURATED = 0.99
+_IDENTICAL = 1e-3  # of the units' own variation: above rounding, and far below chance
 
 
-def probe(model: nn.Module, x: Any, *, loss: Callable[[Any], Variable] | None = None) -> Report:
-    """Run `model` on the batch `x`, in its present mode, and report on each layer's output and gradient.
-
-    The backward pass starts from `loss(output)`, or by default from N(0, 1) noise at the output.
-    A tuple `x` is several arguments. The model, its gradients and the generator stay as they were.
-    """
-    check_model(model)
-    arguments = x if isinstance(x, tuple) else (x,)
-    first = _on_host(arguments[0])
-    if not first.size:
-        raise ValueError(f"x has shape {first.shape}, which holds no samples; pass a batch of real inputs")
-    names = {id(module): name for name, module in model.named_modules()}
-    taps: list[tuple[nn.Module, Variable, Variable]] = []
-
-    def tap(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        output = module.forward(*args, **kwargs)
-        data = raw(output)
-        is_measurable = devices.is_array(data) and dtypes.is_float(data.dtype) and data.size
-        if not is_measurable or id(module) not in names or (taps and taps[-1][1] is output):
-            return output
-        # An added leaf of zeros gets the output's gradient, even where no parameter needs it.
-        leaf = Variable(zeros(data.shape, data.dtype, data), requires_grad=True)
-        claim_inputs([leaf])  # the model may keep what it computes from this
-        taps.append((module, output + leaf, leaf))
-        return taps[-1][1]
-
-    with watching(model, tap), recording.resumed(), np.errstate(all="ignore"):
-        output = model(*arguments)
+def probe(subject: Subject, x: Any, loss: Callable[[Any], Any] | None) -> Report:
+    first = _first_input(subject, x)
+    meter = _Meter(subject, first.shape[:1])
+    with subject.watching(meter.tap, recording=True), np.errstate(all="ignore"):
+        output = subject.run(x)
+        readings, leaves, logits = meter.readings[:], meter.leaves[:], meter.logits(output)
         result = output if loss is None else loss(output)
-        if not (isinstance(result, Variable) and result.requires_grad):
+        tracked = [each for each in subject.floats(result) if getattr(each, "requires_grad", False)]
+        if not tracked or (loss is not None and math.prod(tracked[0].shape) > 1):
             raise TypeError(
                 f"there is no gradient to follow from a {type(result).__name__}; "
-                "pass loss=, a function from the model's output to one Variable"
+                "pass loss=, a function from the model's output to one number"
             )
-        noise = init.Normal().generate(result.shape, device=result.device) if loss is None else None
-        gradients = gradients_of(result, noise)
-        batch = first.shape[:1]
-        readings = [
-            _read(names[id(module)], module, _on_host(output), gradients.get(leaf), batch)
-            for module, output, leaf in taps
+        results = [each for each in tracked if each.shape] or tracked
+        law = init.Normal() if loss is None else init.Ones()
+        seeds = [
+            law.generate(tuple(each.shape), device="cpu", rng=Key(0)[number])
+            for number, each in enumerate(results)
         ]
-        is_signal = dtypes.is_float(as_value(arguments[0]).dtype)  # token ids have no scale
-        return Report(readings, _signal(first, batch) if is_signal else 1.0)
+        for at, gradient in enumerate(subject.gradients(results, seeds, leaves)):
+            if gradient is not None:
+                readings[at] = readings[at]._replace(grad_std=root_mean_square(subject.on_host(gradient)))
+        is_signal = first.dtype.kind == "f"  # token ids have no scale
+        return Report(readings, meter.signal(first) if is_signal else 1.0, logits)
 
 
-def _on_host(value: Any) -> np.ndarray:
-    return Variable(value).numpy().astype(np.float64)
+def root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.square(abs(values)).mean()))
 
 
-def _signal(values: np.ndarray, batch: tuple[int, ...]) -> float:
-    """The spread from sample to sample. Unlike the whole spread, a bias cannot keep it up."""
-    has_samples = values.shape[:1] == batch and math.prod(batch) > 1
-    return float(np.sqrt(values.var(axis=0 if has_samples else None).mean()))
+def _first_input(subject: Subject, x: Any) -> np.ndarray:
+    arrays = (leaf for _, leaf in nests.leaves(x) if hasattr(leaf, "shape"))
+    first = subject.on_host(next(arrays, next(iter(x), ()) if isinstance(x, tuple) else x))
+    if not first.size:
+        raise ValueError(f"x has shape {first.shape}, which holds no samples; pass a batch of real inputs")
+    return first
 
 
-def _read(name: str, layer: nn.Module, output: np.ndarray, gradient: Any, batch: tuple[int, ...]) -> Reading:
-    dead = saturated = None
-    if isinstance(layer, nn.ReLU | nn.ThresholdReLU):
-        units = np.moveaxis(output, 1, -1) if output.ndim == 4 else np.atleast_1d(output)
-        dead = float((units.reshape(-1, units.shape[-1]) == 0).all(axis=0).mean())
-    elif isinstance(layer, nn.Tanh | nn.Sigmoid):
-        centred = output if isinstance(layer, nn.Tanh) else 2 * output - 1
-        saturated = float((abs(centred) > _SATURATED).mean())
-    return Reading(
-        name=name,
-        kind=type(layer).__name__,
-        shape=output.shape,
-        mean=float(output.mean()),
-        std=float(output.std()),
-        signal=_signal(output, batch),
-        dead=dead,
-        saturated=saturated,
-        grad_std=None if gradient is None else float(np.sqrt(np.square(_on_host(gradient)).mean())),
-    )
+class _Meter:
+    """Reads each output as it appears, before a later layer can overwrite it."""
+
+    def __init__(self, subject: Subject, batch: tuple[int, ...]) -> None:
+        self.subject, self.batch = subject, batch
+        self.readings: list[Reading] = []
+        self.leaves: list[Any] = []
+        self._last: tuple[Any, int] = None, 0
+        self._last_is_linear = False
+        self._unit_axes: dict[tuple[int, ...], int] = {}  # by shape, as the last linear layer left it
+
+    def tap(self, layer: Any, output: Any, _: Any) -> Any:
+        subject = self.subject
+        main = next(iter(subject.floats(output)), None)
+        if main is None or (main is self._last[0] and subject.version(main) == self._last[1]):
+            return output
+        self.readings.append(self._read(layer, subject.on_host(main)))
+        tapped, leaf = subject.tapped(main)
+        self.leaves.append(leaf)
+        self._last = tapped, subject.version(tapped)
+        return nests.mapped(lambda value: tapped if value is main else value, output)
+
+    def signal(self, values: np.ndarray) -> float:
+        """The spread from sample to sample. Unlike the whole spread, a bias cannot keep it up."""
+        has_samples = values.shape[:1] == self.batch and math.prod(self.batch) > 1
+        return float(np.sqrt(values.var(axis=0 if has_samples else None).mean()))
+
+    def logits(self, output: Any) -> Logits | None:
+        """Logits are called so, or come from a linear layer, or have an entry for each row of a table."""
+        subject = self.subject
+        named = subject.floats([leaf for key, leaf in nests.leaves(output) if key == "logits"])
+        main = next(iter(named or subject.floats(output)), None)
+        if main is None or not main.shape or not self.readings:
+            return None
+        sizes = {w.shape[0] for w, axes in subject.weights.values() if is_table(tuple(w.shape), axes)}
+        if not (named or self._last_is_linear or main.shape[-1] in sizes):
+            return None
+        rows = self._by_unit(subject.on_host(main))
+        rows = rows - rows.max(axis=1, keepdims=True)
+        unmasked = np.ma.masked_less(rows, -1e4)  # a class that is ruled out is never the label
+        return Logits(rows.shape[1], float((np.log(np.exp(rows).sum(axis=1)) - unmasked.mean(axis=1)).mean()))
+
+    def _by_unit(self, values: np.ndarray) -> np.ndarray:
+        """A column for each unit, or each channel of an image."""
+        axis = self._unit_axes.get(values.shape, 1 if values.ndim > 3 else -1)
+        units = np.moveaxis(np.atleast_1d(values), axis, -1)
+        return units.reshape(-1, units.shape[-1])
+
+    def _read(self, layer: Any, output: np.ndarray) -> Reading:
+        dead = saturated = identical = None
+        weight = self.subject.linear_weight(layer)
+        self._last_is_linear = weight is not None
+        if weight is not None:
+            _, axes = self.subject.weights[id(layer)]
+            self._unit_axes[output.shape] = 1 - weight.ndim if "..." in (axes.layout or "") else -1
+            identical = _are_identical(self._by_unit(output))
+        if isinstance(layer, self.subject.rectifiers):
+            dead = float((self._by_unit(output) == 0).all(axis=0).mean())
+        for kind, (low, high) in self.subject.squashers.items():
+            if isinstance(layer, kind):
+                saturated = float((abs(2 * output - low - high) > _SATURATED * (high - low)).mean())
+        return Reading(
+            name=self.subject.names[id(layer)],
+            kind=type(layer).__name__,
+            shape=output.shape,
+            mean=float(output.mean()),
+            std=float(output.std()),
+            signal=self.signal(output),
+            dead=dead,
+            saturated=saturated,
+            identical=identical,
+        )
+
+
+def _are_identical(units: np.ndarray) -> bool:
+    """Whether they all vary alike, whatever their biases. A layer that starts at zero does not vary."""
+    varying = units - units[0] if len(units) > 1 else units
+    differences = root_mean_square(varying - varying[:, :1])
+    return units.shape[1] > 1 and differences < _IDENTICAL * root_mean_square(varying)
