@@ -25,7 +25,7 @@ from nnparams.constructors import (
     zeros,
 )
 from nnparams.devices import default_device
-from nnparams.diagnostics import lsuv, probe
+from nnparams.diagnostics import coordinate_check, lsuv, mup, probe
 from nnparams.init.fans import fans
 from nnparams.init.gains import gain
 from nnparams.random import Generator, Key, seed
@@ -44,6 +44,7 @@ __all__ = [
     "Variable",
     "bilinear",
     "constant",
+    "coordinate_check",
     "default_device",
     "delta_orthogonal",
     "dirac",
@@ -66,6 +67,7 @@ __all__ = [
     "lecun_uniform",
     "load",
     "lsuv",
+    "mup",
     "nn",
     "noGrad",
     "no_grad",

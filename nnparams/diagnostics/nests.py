@@ -10,7 +10,9 @@ from typing import Any
 def _items(nest: Any) -> dict[Any, Any]:
     if isinstance(nest, Mapping):
         return dict(nest)
-    if isinstance(nest, tuple) or (isinstance(nest, list) and nest and not isinstance(nest[0], numbers.Number)):
+    if isinstance(nest, tuple) or (
+        isinstance(nest, list) and nest and not isinstance(nest[0], numbers.Number)
+    ):
         return dict(enumerate(nest))
     if dataclasses.is_dataclass(type(nest)):
         return {field.name: getattr(nest, field.name) for field in dataclasses.fields(nest)}

@@ -23,7 +23,9 @@ class Parametrization:
         if not isinstance(layouts, Mapping | None):
             raise TypeError(f"layouts={layouts!r} is not a dict; write it like {{'*.gate': 'oi'}}")
         if readout is not None and readout is not False and readout not in layers:
-            raise ValueError(f"readout={readout!r} is not a layer; the layers are {listed(filter(None, layers))}")
+            raise ValueError(
+                f"readout={readout!r} is not a layer; the layers are {listed(filter(None, layers))}"
+            )
         self._subject, self._base = subject, base
         parameters = subject.parameters()
         self._growths, tied = growths(parameters, base.parameters(), layouts or {})
@@ -46,7 +48,12 @@ class Parametrization:
             subject.multiply(layer, of_inputs.get(id(layer), 1), of_output)
 
     def groups(
-        self, lr: float, optimizer: str = "adam", *, weight_decay: float | None = None, eps: float | None = None
+        self,
+        lr: float,
+        optimizer: str = "adam",
+        *,
+        weight_decay: float | None = None,
+        eps: float | None = None,
     ) -> list[dict[str, Any]]:
         """Parameter groups for `"adam"`, `"adamw"` or `"sgd"`, from the settings tuned on the base.
 
@@ -66,13 +73,19 @@ class Parametrization:
                 settings["weight_decay"] = decay / growth.rate(optimizer)
             if eps is not None:
                 settings["eps"] = arguments.non_negative("eps", eps) / growth.outputs
-            group = groups.setdefault((growth.rate(optimizer), *settings.values()), {"params": [], **settings})
+            group = groups.setdefault(
+                (growth.rate(optimizer), *settings.values()), {"params": [], **settings}
+            )
             group["params"] += parameter.tensors
         return list(groups.values())
 
     def __repr__(self) -> str:
         rows = (
-            (name, growth.kind, *(f"{x:.3g}" for x in (growth.scale, growth.rate("adam"), growth.rate("sgd"))))
+            (
+                name,
+                growth.kind,
+                *(f"{x:.3g}" for x in (growth.scale, growth.rate("adam"), growth.rate("sgd"))),
+            )
             for name, growth in self._growths.items()
         )
         return format_table(("parameter", "kind", "scale ×", "Adam's lr ×", "SGD's lr ×"), fold(rows))

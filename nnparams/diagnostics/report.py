@@ -12,6 +12,7 @@ _SIGNAL_RANGE = 100
 _GRADIENT_RANGE = 1000
 _MOST_DEAD = 0.9
 _MOST_SATURATED = 0.5
+_MOST_EXCESS_LOSS = 8  # over that of equal logits; a spread of 3 stays below it
 
 
 class Reading(NamedTuple):
@@ -28,19 +29,27 @@ class Reading(NamedTuple):
     """The share of a ReLU's units, or an image's channels, that are 0 for every sample."""
     saturated: float | None
     """The share of a tanh's or a sigmoid's outputs in the outer 1% of its range."""
-    grad_std: float | None
+    grad_std: float | None = None
     """The gradient's spread about zero."""
+    identical: bool | None = None
+    """Whether all of a linear layer's units compute the same, but for their biases."""
 
     @property
     def label(self) -> str:
         return f"{self.name} ({self.kind})" if self.name else self.kind
 
 
+class Logits(NamedTuple):
+    classes: int
+    loss: float
+    """The cross-entropy of a label picked at random."""
+
+
 class Report(Sequence[Reading]):
     """A `Reading` for each layer, in the order in which they finished. It prints as a table."""
 
-    def __init__(self, readings: Sequence[Reading], input_signal: float) -> None:
-        self._readings, self._input_signal = readings, input_signal
+    def __init__(self, readings: Sequence[Reading], input_signal: float, logits: Logits | None) -> None:
+        self._readings, self._input_signal, self._logits = readings, input_signal, logits
 
     def __len__(self) -> int:
         return len(self._readings)
@@ -72,15 +81,29 @@ class Report(Sequence[Reading]):
         for field, most in (("dead", _MOST_DEAD), ("saturated", _MOST_SATURATED)):
             if worst := next((reading for reading in self if (getattr(reading, field) or 0) > most), None):
                 yield f"layer {worst.label} is {getattr(worst, field):.0%} {field}"
+        if copied := next((reading for reading in self if reading.identical), None):
+            yield f"the units of layer {copied.label} are identical, so its weights need random values"
+        if self._logits and self._logits.classes > 1:
+            classes, loss = self._logits
+            # Large inputs excuse large outputs, as in a regression.
+            if loss - math.log(classes) > _MOST_EXCESS_LOSS * high:
+                yield (
+                    f"the logits are far too large at layer {self[-1].label}: the first loss is about "
+                    f"{loss:.3g}, against log {classes} = {math.log(classes):.2g}"
+                )
 
     def plot(self, axes: Any = None, label: str | None = None) -> Any:
         """Draw the signal and the gradient by layer, and return the matplotlib figure.
 
         To compare reports, give each a `label`, and pass the first figure's `.axes` to the others.
         """
-        from nnparams.diagnostics.drawing import draw
+        from nnparams.diagnostics.drawing import draw_layers
 
-        return draw(self, axes, label)
+        curves: dict[str, list[float | None]] = {
+            "Signal: spread across samples": [reading.signal for reading in self],
+            "Gradient: spread": [reading.grad_std for reading in self],
+        }
+        return draw_layers([reading.label for reading in self], curves, axes, label)
 
     def __repr__(self) -> str:
         header = ("layer", "shape", "mean", "std", "signal", "dead", "saturated", "grad std")

@@ -16,7 +16,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import nnparams
-from nnparams.interop.torch import deferred, fill_, initialize
+from nnparams.interop.torch import deferred, fill_, initialize, mup
 from tests.interop.builders import BUILDERS, Holder
 from tests.interop.helpers import assert_same_state
 
@@ -183,6 +183,25 @@ def check_architectures(data_mesh, tensor_mesh=None):
         check_deferred(functools.partial(*MODELS[name]), data_mesh, tensor_mesh)
 
 
+def check_mup(mesh):
+    def build(width):
+        model = nn.Sequential(nn.Embedding(7, width, 0), nn.Linear(width, width), nn.Linear(width, 7))
+        model[1].weight.data.normal_().clamp_(-1, 1)
+        model[2].weight = model[0].weight
+        return model
+
+    sharded, plain = fully_shard(deferred(build, 12), mesh=mesh), deferred(build, 12)
+    parametrizations = [mup(model, deferred(build, 4)) for model in (sharded, plain)]
+    for parametrization in parametrizations:
+        parametrization.initialize(rng=7, device="cpu")
+    assert_same_state(gathered(sharded), plain.state_dict())
+    for model, parametrization in zip((sharded, plain), parametrizations, strict=True):
+        optimizer = torch.optim.SGD(parametrization.groups(0.01, "sgd"))
+        model(torch.arange(7)).square().mean().backward()
+        optimizer.step()
+    torch.testing.assert_close(gathered(sharded), dict(plain.state_dict()))
+
+
 def main(rank, size, store):
     torch.set_num_threads(1)
     dist.init_process_group(
@@ -195,6 +214,7 @@ def main(rank, size, store):
     check_backward_notices(line)
     check_buffers(line)
     check_ddp()
+    check_mup(line)
     for device in ("meta", "cpu"):
         check_model(device, line)
     if size > 1:

@@ -126,3 +126,19 @@ def test_a_probe_leaves_a_recurrent_state_and_a_numpy_generator():
     probe(cell, X)
     assert cell.h == 0 and not hasattr(cell, "last")
     assert cell.generator.random() == np.random.default_rng(0).random()
+
+
+def test_inputs_and_outputs_may_be_dicts_and_tuples():
+    class Tagger(nn.Module):
+        def __init__(self):
+            self.lstm, self.head = nn.LSTM(32, 8), nn.Linear(8, 3, weight_init=0.5)
+
+        def forward(self, features):
+            states, last = self.lstm(features)
+            return {"last": last, "logits": self.head(states)}
+
+    model, x = Tagger(), {"features": sample(5, 4, 32)}
+    report = probe(model, x)
+    assert report[0].name == "lstm" and report[0].grad_std > 0
+    assert "units of layer head (Linear) are identical" in report.verdict
+    assert list(lsuv(model, x)) == ["head"]

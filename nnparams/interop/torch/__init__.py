@@ -7,5 +7,16 @@ with extras.required("torch"):
     from nnparams.interop.torch.deferring import deferred
     from nnparams.interop.torch.filling import fill_
     from nnparams.interop.torch.models import initialize, plan
+    from nnparams.interop.torch.tools import coordinate_check, lsuv, mup, probe
 
-__all__ = ["deferred", "fill_", "initialize", "plan", "write_checkpoint"]
+__all__ = [
+    "coordinate_check",
+    "deferred",
+    "fill_",
+    "initialize",
+    "lsuv",
+    "mup",
+    "plan",
+    "probe",
+    "write_checkpoint",
+]

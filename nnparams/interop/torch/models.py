@@ -33,7 +33,6 @@ def plan(
     return Planner(model, rules, prefix, buffers, aliases, only).plan
 
 
-@torch.no_grad()
 def initialize(
     model: nn.Module,
     rules: Rules = None,
@@ -61,7 +60,11 @@ def initialize(
       no record. Either may be a `(name, layer)` pair, which gives that layer's axes and padding row too.
     """
     target = None if device is None else allocation.resolve(device)
-    planner = Planner(model, rules, prefix, buffers, aliases, only)
+    return carry_out(Planner(model, rules, prefix, buffers, aliases, only), rng, target)
+
+
+@torch.no_grad()
+def carry_out(planner: Planner, rng: TorchRngLike, target: torch.device | None) -> init.Plan:
     work = [(entry.name, tensor, source) for entry, _, source in planner.tasks for tensor in entry.tensors]
     # What a norm shows as its weight may lie over the weight itself, so it gets memory of its own.
     shown = {

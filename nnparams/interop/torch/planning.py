@@ -62,6 +62,7 @@ class Planner:
         only: selection.Only = None,
         saved_only: bool = False,
         cast: torch.dtype | None = None,
+        wanted: set[str] | None = None,
     ) -> None:
         if current_recorder():
             raise RuntimeError(
@@ -87,6 +88,8 @@ class Planner:
             others, {} if buffers is None else buffers, bool(prefix or whole)
         )
         self._kept = selection.kept(entries, only, prefix)
+        if wanted is not None:  # a plan of these names alone, to read and not to carry out
+            self._kept = {entry.name for entry in entries} - wanted
         self._record.check_ties(self._kept)
         self._has_only, self._has_rules = only is not None, rules is not None
         self._may_be_loaded = only is None and any(entry.is_meta for entry in entries)
@@ -106,7 +109,7 @@ class Planner:
             task for task in self._tasks.values() if task.source or task.entry.kind is not Kind.ATTRIBUTE
         ]
         for entry, _, source in self.tasks:
-            if source is None and entry.is_meta:
+            if source is None and entry.is_meta and wanted is None:
                 raise ValueError(
                     f"{entry.name} is on the meta device, so it has no values to KEEP; initialize it"
                 )

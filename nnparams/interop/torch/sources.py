@@ -85,3 +85,27 @@ class Computed(NamedTuple):
     def writer(self, root: Key) -> Writer:
         whole = functools.cache(lambda: self.compute(root))
         return lambda out, window: out.copy_(whole()[window or ...])
+
+
+class Scaled(NamedTuple):
+    """Another source's values, times a number."""
+
+    source: Source
+    factor: float
+
+    @property
+    def is_random(self) -> bool:
+        return self.source.is_random
+
+    @property
+    def needs_whole(self) -> bool:
+        return self.source.needs_whole
+
+    def writer(self, root: Key) -> Writer:
+        write = self.source.writer(root)
+
+        def write_scaled(out: torch.Tensor, window: Window | None) -> None:
+            write(out, window)
+            out.mul_(self.factor)
+
+        return write_scaled

@@ -74,7 +74,9 @@ class TorchSubject(Subject):
     def on_host(self, value: Any) -> np.ndarray:
         if not isinstance(value, torch.Tensor):
             raise TypeError(f"x holds a {type(value).__name__} where a tensor belongs; use torch.as_tensor")
-        return value.detach().cpu().to(torch.float64 if self.is_float(value) else value.dtype, copy=True).numpy()
+        return (
+            value.detach().cpu().to(torch.float64 if self.is_float(value) else value.dtype, copy=True).numpy()
+        )
 
     @contextlib.contextmanager
     def watching(self, observe: Observer, recording: bool) -> Iterator[None]:
