@@ -125,3 +125,19 @@ def test_recorded_arithmetic_is_scaled():
         adapter.mup(model, make(16)).initialize(rng=0, device="cpu")
     adapter.mup(model, adapter.deferred(make, 16)).initialize(rng=0, device="cpu")
     assert (model.weight.abs() == 0.5).all()
+
+
+@both
+def test_a_table_that_forward_multiplies_by_takes_a_readout(side):
+    class Tied(side.nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.table, self.norm = side.nn.Embedding(20, width), side.nn.LayerNorm(width)
+
+        def forward(self, tokens):
+            return self.norm(self.table(tokens)) @ self.table.weight.T
+
+    model, tokens = Tied(32), side.tensor(TOKENS)
+    expected = model(tokens) / 4
+    side.tools.mup(model, Tied(8), readout="norm")
+    assert (model(tokens) == expected).all()

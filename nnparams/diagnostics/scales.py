@@ -24,11 +24,15 @@ class Scale(NamedTuple):
     is_exact: bool
 
 
-@functools.lru_cache(256)
 def scale_of(initializer: Initializer, shape: Shape) -> Scale:
     if not initializer._overrides and (law := initializer._law(shape, "float64")):
         return Scale(math.hypot(law.shift, law.width / math.sqrt(3 if law.sampler == "uniform" else 1)), True)
+    # A user's own initializer may be mutable, or have no hash.
+    return (_drawn.__wrapped__ if initializer._overrides else _drawn)(initializer, shape)
 
+
+@functools.lru_cache(256)  # a model has many layers of few sizes
+def _drawn(initializer: Initializer, shape: Shape) -> Scale:
     def draw(key: Key, windows: list[Window]) -> list[np.ndarray]:
         return [initializer.generate(shape, device="cpu", rng=key, window=window) for window in windows]
 

@@ -53,3 +53,11 @@ def test_the_verdict_names_identical_units_and_large_logits():
 def test_the_top_level_tools_name_the_adapter(tool):
     with pytest.raises(TypeError, match=f"interop.torch.{tool.__name__}"):
         tool(nn.Linear(8, 8), X)
+
+
+def test_a_failed_lsuv_changes_nothing():
+    model = seeded(nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 4)), {"1.weight": 0})
+    before = copy.deepcopy(model.state_dict())
+    with pytest.raises(ValueError, match="layer '1'"):
+        lsuv(model, X)
+    assert_same_state(model.state_dict(), before)
