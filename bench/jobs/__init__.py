@@ -1,4 +1,17 @@
-from bench.jobs import adapters, catalogue, footprints, gpu, interfaces, laws, start, training
+from bench.jobs import (
+    adapters,
+    catalogue,
+    composition,
+    deferred,
+    flax_models,
+    footprints,
+    gpu,
+    interfaces,
+    kernels,
+    laws,
+    start,
+    training,
+)
 
 TRAINING = "Layers and training steps"
 SECTIONS = {
@@ -6,7 +19,12 @@ SECTIONS = {
     "Other constructors": catalogue.jobs,
     "Objects, fills and dialects": interfaces.jobs,
     "Windows, against a whole array of as many elements": interfaces.window_jobs,
+    "Laws by `map`, and complex ones": composition.jobs,
+    "Compositions, against their parts": composition.jobs_against_parts,
+    "PyTorch models with their own initialization": deferred.jobs,
     "Adapters": adapters.jobs,
+    "Flax models": flax_models.jobs,
+    "Kernels": kernels.jobs,
     TRAINING: training.jobs,
     "Peak memory of a training step, beyond the weights and the optimizer's state": footprints.memory_jobs,
     "The first training step, cache cold": footprints.first_step_jobs,
