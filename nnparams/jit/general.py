@@ -20,7 +20,11 @@ class _Bound(NamedTuple):
 
 
 def _plan(
-    function: Callable[..., None], arguments: tuple[Any, ...], out: tuple[Any, ...], **options: Any
+    function: Callable[..., None],
+    effort: int,
+    arguments: tuple[Any, ...],
+    out: tuple[Any, ...],
+    **options: Any,
 ) -> Plan:
     given = *arguments, *out
     arrays = [x for x in given if devices.is_array(x)]
@@ -36,15 +40,16 @@ def _plan(
         parameters,
         [word for array in arrays for word in (*array.shape, *array.strides)],
         calls.device_of(arguments, out),
-        sum(array.nbytes for array in arrays),
+        effort * sum(array.nbytes for array in arrays),
         (max(array.size for array in arrays) // _TEAM + 1, _TEAM),
     )
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
+def kernel(function: Callable[..., None], effort: int = 1) -> Callable[..., None]:
     """Compile a function whose work is all inside one `parallel` loop.
 
     Call the result with the function's arguments, and give the last ones, which it writes, as `out=`.
-    It sees each array as a `View`. Keywords, `None` and bools are constants.
+    It sees each array as a `View`. Keywords, `None` and bools are constants. `effort` is about how long
+    it takes, in passes over its arrays, and decides from what size it uses threads.
     """
-    return calls.planned(function, functools.partial(_plan, function))
+    return calls.planned(function, functools.partial(_plan, function, effort))

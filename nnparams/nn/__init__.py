@@ -16,7 +16,7 @@ from nnparams.nn.activations import (
     silu,
 )
 from nnparams.nn.attention import scaled_dot_product_attention
-from nnparams.nn.convolution import Conv2d, MaxPool2d
+from nnparams.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
 from nnparams.nn.embedding import Embedding
 from nnparams.nn.linear import Flatten, Linear
 from nnparams.nn.losses import (
@@ -30,6 +30,7 @@ from nnparams.nn.module import Module
 from nnparams.nn.multihead import MultiheadAttention
 from nnparams.nn.noise import Dropout, dropout
 from nnparams.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from nnparams.nn.pooling import AvgPool2d, MaxPool2d
 from nnparams.nn.probabilities import log_softmax, logsumexp, softmax
 from nnparams.nn.recurrent import GRU, LSTM
 from nnparams.nn.sequential import Sequential
@@ -39,8 +40,11 @@ __all__ = [
     "GELU",
     "GRU",
     "LSTM",
+    "AvgPool2d",
     "BatchNorm",
+    "Conv1d",
     "Conv2d",
+    "ConvTranspose2d",
     "Dropout",
     "Embedding",
     "Flatten",

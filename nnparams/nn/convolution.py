@@ -1,80 +1,37 @@
-"""Layers that slide a window over images of shape `(batch, channels, height, width)`."""
+"""Layers that slide filters over images, `(batch, channels, height, width)`, or along sequences."""
 
-import math
 from typing import Any
 
-import numpy as np
-
 from nnparams import arguments
-from nnparams.autodiff import masked, operation, raw
-from nnparams.devices import Array
+from nnparams.arguments import Shape
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import Layer
-from nnparams.nn.module import Module
-from nnparams.nn.patches import Pair, Window, map_patches
+from nnparams.nn.sliding import products
+from nnparams.nn.sliding.windows import AXIS_NAMES, Pair, Window, as_batch, extent, window_over
 from nnparams.random import RngLike
 
 
-def _filters(weight: Any, groups: int) -> Any:
-    return weight.reshape(groups, len(weight) // groups, -1)
+def _pair(sizes: Shape, height: int) -> Pair:
+    """A sequence is an image of one row."""
+    return sizes[0] if len(sizes) == 2 else height, sizes[-1]
 
 
-def _by_group(columns: Any, groups: int) -> Any:
-    """`(..., patches)` as one matrix for each group."""
-    return columns.reshape(groups, math.prod(columns.shape[:-1]) // groups, columns.shape[-1])
-
-
-def _filter_forward(patches: Array, weight: Array, bias: Array | None, groups: int) -> Array:
-    out = (_filters(weight, groups) @ _by_group(patches, groups)).reshape(len(weight), patches.shape[-1])
-    if bias is not None:
-        out += bias[:, None]
-    return out
-
-
-def _patches_rule(g: Any, z: Any, patches: Any, weight: Any, bias: Any, groups: int) -> Any:
-    return (_filters(weight, groups).swapaxes(1, 2) @ _by_group(g, groups)).reshape(patches.shape)
-
-
-def _weight_rule(g: Any, z: Any, patches: Any, weight: Any, bias: Any, groups: int) -> Any:
-    # BLAS is up to twice as fast with the patches on the left.
-    transposed = _by_group(patches, groups) @ _by_group(g, groups).swapaxes(1, 2)
-    return transposed.swapaxes(1, 2).reshape(weight.shape)
-
-
-_filter = operation(
-    "conv2d",
-    _filter_forward,
-    _patches_rule,
-    _weight_rule,
-    lambda g, *_: g.sum(axis=1),
-    reads=("weight", "patches", ""),
-    private="patches",
-)
-
-
-@in_working_precision
-def _convolve(x: Any, weight: Any, bias: Any, window: Window, groups: int) -> Any:
-    return map_patches(x, window, 0, lambda patches: _filter(patches, weight, bias, groups))
-
-
-class Conv2d(Layer):
-    """Cross-correlation of each image with `out_channels` filters.
-
-    Each size is an integer or `(height, width)`, and `padding` may be `"same"` or `"valid"`. `weight` is
-    `(out_channels, in_channels // groups, *kernel_size)`. It and `bias` default to U(±1/√fan_in).
-    """
+class _Convolution(Layer):
+    _axes = 2
+    _transposed = False
+    _product = staticmethod(in_working_precision(products.convolve))
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: int | Pair,
-        stride: int | Pair = (1, 1),
-        padding: int | Pair | str = (0, 0),
-        dilation: int | Pair = (1, 1),
+        kernel_size: int | Shape,
+        stride: int | Shape = (1, 1),
+        padding: int | Shape | str = (0, 0),
+        dilation: int | Shape = (1, 1),
         groups: int = 1,
         bias: bool = True,
         *,
@@ -86,8 +43,8 @@ class Conv2d(Layer):
     ) -> None:
         self.in_channels = arguments.integer("in_channels", in_channels, 1)
         self.out_channels = arguments.integer("out_channels", out_channels, 1)
-        self.kernel_size = arguments.pair("kernel_size", kernel_size)
-        self.stride, self.dilation = arguments.pair("stride", stride), arguments.pair("dilation", dilation)
+        self.kernel_size = self._sizes("kernel_size", kernel_size)
+        self.stride, self.dilation = self._sizes("stride", stride), self._sizes("dilation", dilation)
         self.groups = arguments.integer("groups", groups, 1)
         if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
@@ -95,69 +52,137 @@ class Conv2d(Layer):
                 f"out_channels={out_channels}; use a common divisor"
             )
         self.padding: Any
-        if isinstance(padding, str):
+        if isinstance(padding, str) and not self._transposed:
             self.padding = arguments.choice("padding", padding, ("same", "valid"))
         else:
-            self.padding = arguments.pair("padding", padding, 0)
-        if self.padding == "same" and self.stride != (1, 1):
+            self.padding = self._sizes("padding", padding, 0)
+        if self.padding == "same" and max(self.stride) > 1:
             raise ValueError(f"padding='same' needs a stride of 1, not stride={stride!r}; give it in pixels")
         sizes = self.in_channels, self.out_channels, self.kernel_size, self.groups
-        roles = layer_defaults.convolution(*sizes, bias=arguments.flag("bias", bias))
+        roles = layer_defaults.convolution(*sizes, self._transposed, arguments.flag("bias", bias))
         self._create(roles, dtype, device, rng, weight=weight_init, bias=bias_init)
 
-    def _window(self) -> Window:
-        pixels = (0, 0) if isinstance(self.padding, str) else self.padding
-        window = Window(self.kernel_size, self.stride, self.dilation, pixels, pixels)
-        if self.padding != "same":
-            return window
-        height, width = window.extent(0), window.extent(1)
-        return window._replace(before=((height - 1) // 2, (width - 1) // 2), after=(height // 2, width // 2))
+    def _sizes(self, name: str, value: Any, least: int = 1) -> Shape:
+        if self._axes == 2:
+            return arguments.pair(name, value, least)
+        is_wrapped = arguments.is_sequence(value) and len(value) == 1
+        return (arguments.integer(name, value[0] if is_wrapped else value, least),)
+
+    def _window(self, images: Any) -> Window:
+        size, dilation = _pair(self.kernel_size, 1), _pair(self.dilation, 1)
+        before = after = (0, 0) if isinstance(self.padding, str) else _pair(self.padding, 0)
+        if self.padding == "same":
+            height, width = map(extent, size, dilation)
+            before, after = ((height - 1) // 2, (width - 1) // 2), (height // 2, width // 2)
+        return window_over(images, size, _pair(self.stride, 1), dilation, before, after)
 
     def forward(self, x: Any) -> Any:
         x = like(x, self.weight)
-        if x.shape[-3:-2] != (self.in_channels,):
+        if x.shape[-self._axes - 1 : -self._axes] != (self.in_channels,):
             raise InputError(
                 f"the input has shape {x.shape}, but the weight has shape {self.weight.shape}; "
-                f"give it (batch, {self.in_channels}, height, width)"
+                f"give it (batch, {self.in_channels}, {AXIS_NAMES[self._axes]})"
             )
-        return _convolve(x, self.weight, self.bias, self._window(), self.groups)
+        images, weight = as_batch(x, self._axes), self.weight if self._axes == 2 else self.weight[:, :, None]
+        result = self._product(images, weight, self.bias, self._window(images), self.groups)
+        if self._axes == 1:
+            result = result.squeeze(2)
+        return result if result.ndim == x.ndim else result.squeeze(0)
 
 
-def _first_largest_rule(g: Any, z: Any, patches: Any) -> Any:
-    """As in PyTorch, the first of equal pixels takes the whole gradient."""
-    chosen = ~(raw(patches) < raw(z)[:, None])  # unlike ==, this finds a pixel where the result is NaN
-    taken = chosen[:, 0].copy()
-    for pixel in range(1, chosen.shape[1]):
-        candidates = chosen[:, pixel]
-        np.greater(candidates, taken, out=candidates)
-        taken |= candidates
-    return masked(g[:, None], chosen)
+class Conv1d(_Convolution):
+    """Cross-correlation of each sequence in `(batch, in_channels, length)` with `out_channels` filters.
 
+    `padding` may be `"same"` or `"valid"`. `weight` is `(out_channels, in_channels // groups, kernel_size)`.
+    It and `bias` default to U(±1/√fan_in). The keywords are those of `Conv2d`.
+    """
 
-_largest = operation(
-    "max_pool2d", lambda patches: patches.max(axis=1), _first_largest_rule, reads="z patches"
-)
-_pool = in_working_precision(lambda x, window: map_patches(x, window, -math.inf, _largest))
-
-
-class MaxPool2d(Module):
-    """The largest value in each window. `stride` defaults to `kernel_size`."""
+    _axes = 1
 
     def __init__(
         self,
-        kernel_size: int | Pair,
-        stride: int | Pair | None = None,
-        padding: int | Pair = (0, 0),
-        dilation: int | Pair = (1, 1),
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | Shape,
+        stride: int | Shape = (1,),
+        padding: int | Shape | str = (0,),
+        dilation: int | Shape = (1,),
+        groups: int = 1,
+        bias: bool = True,
+        **options: Any,
     ) -> None:
-        self.kernel_size = arguments.pair("kernel_size", kernel_size)
-        self.stride = self.kernel_size if stride is None else arguments.pair("stride", stride)
-        self.padding, self.dilation = (
-            arguments.pair("padding", padding, 0),
-            arguments.pair("dilation", dilation),
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias, **options
         )
-        if any(2 * pixels > size for pixels, size in zip(self.padding, self.kernel_size, strict=True)):
-            raise ValueError(f"padding={padding!r} is over half of kernel_size={kernel_size!r}; use less")
 
-    def forward(self, x: Any) -> Any:
-        return _pool(x, Window(self.kernel_size, self.stride, self.dilation, self.padding, self.padding))
+
+class Conv2d(_Convolution):
+    """Cross-correlation of each image with `out_channels` filters.
+
+    Each size is an integer or `(height, width)`, and `padding` may be `"same"` or `"valid"`. `weight` is
+    `(out_channels, in_channels // groups, *kernel_size)`. It and `bias` default to U(±1/√fan_in).
+    """
+
+
+class ConvTranspose2d(_Convolution):
+    """The transpose of the `Conv2d` with the same sizes, from its output's shape to its input's.
+
+    Where a stride leaves several such shapes, `output_padding` is added to the smallest. `weight` is
+    `(in_channels, out_channels // groups, *kernel_size)`. As in PyTorch, it and `bias` default to U(±1/√n),
+    where n is `weight[0].size`; other initializers get the true fans.
+    """
+
+    _transposed = True
+    _product = staticmethod(in_working_precision(products.convolve_back))
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | Pair,
+        stride: int | Pair = (1, 1),
+        padding: int | Pair = (0, 0),
+        output_padding: int | Pair = (0, 0),
+        groups: int = 1,
+        bias: bool = True,
+        dilation: int | Pair = (1, 1),
+        *,
+        weight_init: InitializerLike = None,
+        bias_init: InitializerLike = None,
+        dtype: DTypeLike = "float32",
+        device: str | None = None,
+        rng: RngLike = None,
+    ) -> None:
+        self.output_padding = self._sizes("output_padding", output_padding, 0)
+        limits = map(max, self._sizes("stride", stride), self._sizes("dilation", dilation))
+        if any(extra >= limit for extra, limit in zip(self.output_padding, limits, strict=True)):
+            raise ValueError(
+                f"output_padding={output_padding!r} is not below stride={stride!r} or dilation={dilation!r}; "
+                "use less"
+            )
+        super().__init__(
+            *(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias),
+            weight_init=weight_init,
+            bias_init=bias_init,
+            dtype=dtype,
+            device=device,
+            rng=rng,
+        )
+
+    def _window(self, images: Any) -> Window:
+        batch, _, *positions = images.shape
+        pixels = tuple(
+            (positions[axis] - 1) * self.stride[axis]
+            + extent(self.kernel_size[axis], self.dilation[axis])
+            - 2 * self.padding[axis]
+            + self.output_padding[axis]
+            for axis in (0, 1)
+        )
+        if min(*pixels, *positions) < 1:
+            raise InputError(
+                f"images of size {tuple(positions)} are too small, and would give {pixels}; "
+                "use less padding, or larger images"
+            )
+        return Window._make(
+            (self.kernel_size, self.stride, self.dilation, self.padding, pixels, tuple(positions), batch)
+        )
