@@ -1,12 +1,11 @@
 """The two launchers: each writes a law's values over a grid."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from nnparams import devices, threads
 from nnparams.devices import Array
-from nnparams.jit import loading
+from nnparams.jit import loading, pool
 from nnparams.jit.loading import SERIAL
 from nnparams.random.grid import Grid
 from nnparams.random.laws import Law
@@ -14,8 +13,8 @@ from nnparams.random.laws import Law
 Writer = Callable[[Array, bytes], None]
 """Fills an array, of the shape and strides that it was made for, from a key's digest."""
 
-_FEWEST_PER_THREAD = 300_000  # elements; fewer take less time than waking a thread
-_MOST_PER_CALL = 1 << 21  # elements; Ctrl-C is seen between calls
+_FEWEST_PER_TASK, _FEWEST_TASKS = 1 << 13, 8  # elements; less takes no longer than sharing it out
+_MOST_PER_CALL = 1 << 22  # elements for each thread; Ctrl-C is seen between calls
 _STRIP_WIDTH = 64
 _FEWEST_FOR_STRIPS = 10_000  # elements; fewer are written before strips are worked out
 _TEAM = 256  # GPU threads
@@ -35,26 +34,21 @@ def _kernel(sampler: str, dtype: str, device: str) -> Callable[..., None]:
 
 def _on_cpu(kernel: Callable[..., None], law: bytes, grid: Grid) -> Writer:
     size = grid.size
+    if size < _FEWEST_FOR_STRIPS and len(grid.axes) <= 2:
+        return functools.partial(kernel, SERIAL, grid.pack() + law)
 
     @functools.cache
-    def jobs(workers: int) -> list[bytes]:
-        calls = workers * math.ceil(size / (workers * _MOST_PER_CALL))  # as many for each thread
-        share = max(math.ceil(size / calls), _FEWEST_PER_THREAD)
-        return [piece.pack() + law for strip in grid.strips(_STRIP_WIDTH) for piece in strip.pieces(share)]
+    def jobs(workers: int) -> list[tuple[int, bytes]]:
+        pieces = (
+            piece for strip in grid.strips(_STRIP_WIDTH) for piece in strip.pieces(workers * _MOST_PER_CALL)
+        )
+        return [(piece.size // _FEWEST_PER_TASK, piece.pack() + law) for piece in pieces]
 
     def write(out: Array, digest: bytes) -> None:
-        threads.for_each(lambda job: kernel(SERIAL, job, out, digest), jobs(threads.count()))
+        for tasks, job in jobs(threads.count() if size > _MOST_PER_CALL else 1):
+            kernel(pool.schedule(tasks) if tasks >= _FEWEST_TASKS else SERIAL, job, out, digest)
 
-    def write_alone(out: Array, digest: bytes) -> None:
-        for job in strips:
-            kernel(SERIAL, job, out, digest)
-
-    if size >= 2 * _FEWEST_PER_THREAD or len(grid.axes) > 2:
-        return write
-    if size < _FEWEST_FOR_STRIPS:
-        return functools.partial(kernel, SERIAL, grid.pack() + law)
-    strips = [strip.pack() + law for strip in grid.strips(_STRIP_WIDTH)]
-    return write_alone
+    return write
 
 
 def _on_cuda(kernel: Callable[..., None], law: bytes, grid: Grid) -> Writer:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from nnparams.jit.control import Cell, as_long_as, loop, when
+from nnparams.jit.control import loop, when
 from nnparams.jit.maths import at_least, at_most
 from nnparams.jit.memory import Pointer
-from nnparams.jit.parallelism import divide
+from nnparams.jit.parallelism import divide, parallel
 from nnparams.jit.tracing import current
 from nnparams.jit.values import INT64, UINT64, Value, consecutive, interleave, shuffle, where
 from nnparams.random.kernels.job import Job
@@ -104,29 +104,25 @@ def fill(out: Pointer, key: Key, job: Job) -> None:
     span = job.blocks_per_row()
     most_rows = at_least(divide(BATCH, span)[0], 1)
     most_rows = where(most_rows > GROUP, most_rows & -GROUP, most_rows)  # whole groups, and whole tiles
-    for plane in loop(job.count_from(2)):
+    # A batch is several narrow rows, or one stretch of a wide one.
+    bands, stretches = divide(height + most_rows - 1, most_rows)[0], divide(span + BATCH - 1, BATCH)[0]
+    for plane, band, stretch in parallel(job.count_from(2), bands, stretches):
         index, place = job.locate(2, plane)
-        for row in loop(0, height, most_rows):
-            rows, column = at_most(most_rows, height - row), Cell(0)
-            with as_long_as(lambda: column.value < width):  # noqa: B023
-                # A batch is several narrow rows, or one stretch of a wide one.
-                first = index + row * index_step + column.value
-                length = at_most(width - column.value, 4 * BATCH - (first & 3))
-                target = out.moved(place + row * row_step + column.value * column_step)
-                blocks = where(rows > 1, span, ((first & 3) + length + 3) >> 2)
-                count = _list_blocks(indices, first, rows, index_step, blocks)
-                packed = (column_step == out.itemsize) & ((rows == 1) | (row_step == length * out.itemsize))
-                direct = packed & (rows * length == 4 * count)
-                _sample(
-                    Pointer(where(direct, target.address, scratch.address), job.item),
-                    indices,
-                    count,
-                    key,
-                    job,
-                )
-                with when(~direct):
-                    _scatter(target, _rows_in(scratch, first, index_step, blocks), rows, length, job)
-                column.value += length
+        row = band * most_rows
+        rows, start = at_most(most_rows, height - row), index + row * index_step
+        column = at_least(4 * BATCH * stretch - (start & 3), 0)
+        first = start + column
+        length = at_most(width - column, 4 * BATCH - (first & 3))
+        with when(length > 0):
+            target = out.moved(place + row * row_step + column * column_step)
+            blocks = where(rows > 1, span, ((first & 3) + length + 3) >> 2)
+            count = _list_blocks(indices, first, rows, index_step, blocks)
+            packed = (column_step == out.itemsize) & ((rows == 1) | (row_step == length * out.itemsize))
+            direct = packed & (rows * length == 4 * count)
+            values = Pointer(where(direct, target.address, scratch.address), job.item)
+            _sample(values, indices, count, key, job)
+            with when(~direct):
+                _scatter(target, _rows_in(scratch, first, index_step, blocks), rows, length, job)
 
 
 def _rows_in(values: Pointer, first: Value, index_step: Value, blocks: Value) -> Callable[[Value], Pointer]:
