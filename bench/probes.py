@@ -19,10 +19,12 @@ def peak(model, who):
     step, optimizer = trainer(model, who, count=1)
     step(), step()
     optimizer.zero_grad()
+    if buffers := sys.modules.get("nnparams.buffers"):
+        buffers._kept.clear()  # what one step hands on to the next is that step's memory too
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident("VmRSS")
-    step()
+    step(), step()
     return resident("VmHWM") - before
 
 

@@ -12,8 +12,10 @@ PARTS = "its parts"
 SHAPES = [(4, 3), (1000, 784), (4000, 2500)]
 
 
-def laplace_quantile(u):
-    return np.copysign(np.log1p(-abs(u)), u)
+LAPLACE_QUANTILES = {
+    "log": lambda u: np.copysign(np.log(1 - abs(u)), u),
+    "log1p": lambda u: np.copysign(np.log1p(-abs(u)), u),  # which NumPy vectorises only for AVX-512
+}
 
 
 def one_after_another(initializers, shape):
@@ -33,10 +35,12 @@ def jobs_against_parts():
 
 
 def jobs():
-    laplace, generator = init.Uniform(low=-1).map(laplace_quantile), np.random.default_rng(0)
+    generator = np.random.Generator(np.random.SFC64(0))
     for shape in SHAPES[1:]:
         peer = ready(generator.laplace, size=math.prod(shape))
-        yield Job(f"Laplace by map {label(shape)}", {OURS: ready(laplace.generate, shape), "NumPy": peer})
+        for name, quantile in LAPLACE_QUANTILES.items():
+            ours = ready(init.Uniform(low=-1).map(quantile).generate, shape)
+            yield Job(f"Laplace by map of {name} {label(shape)}", {OURS: ours, "NumPy": peer})
         for dtype in "complex64", "complex128":
             ours = ready(init.Normal().generate, shape, dtype=dtype)
             peer = ready(torch.randn, shape, dtype=getattr(torch, dtype))

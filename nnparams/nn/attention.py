@@ -68,10 +68,7 @@ def _tile_gradients(g: Any, weights: Any, query: Any, key: Any, value: Any) -> t
 def _tiles(
     query: Array, key: Array, value: Array, mask: Array | None, scale: float, is_causal: bool
 ) -> Iterator[tuple[Any, Any, tuple[Array, Array, Array | None, int | None], Array]]:
-    """For each tile: where its queries are, where its keys are, the arguments of `_weights`, and its values.
-
-    Heads are usually strided views of a projection. BLAS gets row-major copies.
-    """
+    """For each tile: where its queries are, where its keys are, the arguments of `_weights`, and its values."""
     (batch, heads, length, _), keys = query.shape, key.shape[2]
     xp = devices.array_module(query)
     fitting = (_SCORES_ON_CPU if xp is np else _SCORES_ON_GPU) // max(heads * keys, 1)
@@ -83,14 +80,13 @@ def _tiles(
         mask = xp.broadcast_to(mask, (batch, heads, length, keys))
     for sample in range(0, batch, samples):
         group = slice(sample, sample + samples)
-        own_keys, own_values = xp.ascontiguousarray(key[group]), xp.ascontiguousarray(value[group])
         for row in range(0, length, rows):
             seen = slice(row + rows if is_causal else None)
             here = np.s_[group, :, row : row + rows]
             scaled = _scaled(query[here], scale, None, out=xp.empty(query[here].shape, query.dtype))
             own_mask = None if mask is None else mask[(*here, seen)]
-            given = scaled, own_keys[:, :, seen], own_mask, row if is_causal else None
-            yield here, np.s_[group, :, seen], given, own_values[:, :, seen]
+            given = scaled, key[group, :, seen], own_mask, row if is_causal else None
+            yield here, np.s_[group, :, seen], given, value[group, :, seen]
 
 
 def _attend_forward(query: Array, key: Array, value: Array, *options: Any) -> tuple[Array, list[Array]]:
@@ -126,7 +122,7 @@ def _attend_gradients(
     d_query, d_key, d_value = xp.empty_like(query), xp.zeros_like(key), xp.zeros_like(value)
     for number, (here, seen, given, values) in enumerate(_tiles(query, key, value, mask, scale, is_causal)):
         weights = kept[number] if kept else _weights_forward(*given)
-        parts = _tile_gradients(xp.ascontiguousarray(g[here]), weights, *given[:2], values)
+        parts = _tile_gradients(g[here], weights, *given[:2], values)
         _scaled(parts[0], scale, None, out=d_query[here])
         for part, total in zip(parts[1:], (d_key[seen], d_value[seen]), strict=True):
             _scaled(part, 1.0, total, out=total)

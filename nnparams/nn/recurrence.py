@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnparams import devices
+from nnparams import buffers, devices, threads
 from nnparams.autodiff import is_tracked, operation
 from nnparams.devices import Array
 from nnparams.nn import cells
@@ -50,7 +50,7 @@ def _by_time(rows: Any, like: Any) -> Any:
 
 
 def _empty(like: Array, *shape: int) -> Array:
-    return devices.array_module(like).empty(shape, like.dtype)
+    return (buffers if type(like) is np.ndarray else devices.array_module(like)).empty(shape, like.dtype)
 
 
 def _step(formula: Callable[..., Any], cell: Cell, given: tuple[Any, ...], *places: tuple[Any, int]) -> None:
@@ -78,7 +78,7 @@ def _run(cell: Cell, from_inputs: Any, state: Any, memory: Any, weights: Weights
 
 
 def _from_inputs(x: Any, weights: Weights) -> Any:
-    return _by_time(_rows(x) @ weights.weight_ih.T, x)
+    return _by_time(buffers.product(_rows(x), weights.weight_ih.T), x)
 
 
 def _states(packed: Any, x: Any, state: Any) -> Any:
@@ -97,7 +97,8 @@ def _forward(cell: Cell, x: Array, state: Array, memory: Array, *parameters: Arr
         from_inputs if cell.gates == cells.KEPT else _empty(x, steps, batch, cells.KEPT * hidden),
         states if weights.weight_hr is None else _empty(x, steps + 1, batch, hidden),
     )
-    _run(cell, from_inputs, state, memory, weights, history)
+    with threads.limit(1):  # between two products, the other cores are held by BLAS's threads
+        _run(cell, from_inputs, state, memory, weights, history)
     packed[states.size :] = history.memories[-1].ravel()
     return packed, history
 
@@ -155,7 +156,12 @@ def _gradients(
     return [None, whole, d_state, d_memory[0], *map(totals.get, range(_FIRST_WEIGHT, len(wanted)))]
 
 
-_recur = operation("recurrence", _forward, fused=_gradients, saves=True)
+def _gradients_on_one_thread(*args: Any) -> list[Any]:
+    with threads.limit(1):
+        return _gradients(*args)
+
+
+_recur = operation("recurrence", _forward, fused=_gradients_on_one_thread, saves=True)
 
 
 def recur(cell: Cell, x: Any, state: Any, memory: Any, weights: Weights) -> tuple[Any, Any]:
