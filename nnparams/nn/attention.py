@@ -68,7 +68,7 @@ def _tile_gradients(g: Any, weights: Any, query: Any, key: Any, value: Any) -> t
 def _tiles(
     query: Array, key: Array, value: Array, mask: Array | None, scale: float, is_causal: bool
 ) -> Iterator[tuple[Any, Any, tuple[Array, Array, Array | None, int | None], Array]]:
-    """For each tile: where its queries are, where its keys are, the arguments of `_weights`, and its values."""
+    """For each tile: where its queries and its keys are, the arguments of `_weights`, and its values."""
     (batch, heads, length, _), keys = query.shape, key.shape[2]
     xp = devices.array_module(query)
     fitting = (_SCORES_ON_CPU if xp is np else _SCORES_ON_GPU) // max(heads * keys, 1)

@@ -81,9 +81,16 @@ _binary = fused(
     lambda g, p, target: g * (p - target) / at_least(p * (1 - p), 1e-12),
     lambda g, p: g * (_floored_log(1 - p) - _floored_log(p)),
 )
+
+
+def _logistic_loss(x: Any, target: Any) -> Any:
+    slope = where(x > 0, 1 - target, -target)
+    return where(slope == 0, 0, slope * x) + jit.log1p(exp(-abs(x)))  # a sure, right answer costs nothing
+
+
 _binary_with_logits = fused(
     "binary_cross_entropy_with_logits",
-    lambda x, target: at_least(x, 0) - x * target + jit.log1p(exp(-abs(x))),
+    _logistic_loss,
     lambda g, x, target: g * (sigmoid(x) - target),
     lambda g, x: -g * x,
 )

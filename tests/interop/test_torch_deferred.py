@@ -235,6 +235,15 @@ def test_stages_with_a_tie_between_them_equal_the_whole(rules):
     assert torch.equal(initialized(moved, rules, prefix="layers.1").weight, whole.layers[1].weight)
 
 
+def test_a_stage_whose_layers_were_numbered_again_is_refused():
+    model = deferred(Model)
+    for stage, prefix in (model.layers[1:], "layers"), (nn.Sequential(*model.layers[1:]), ""):
+        with pytest.raises(ValueError, match=r"0\.weight was built as layers\.1\.weight"):
+            plan(stage, prefix=prefix)
+    model.layers[0] = nn.Identity()
+    assert torch.equal(initialized(model).layers[1].weight, made(Model).layers[1].weight)
+
+
 def test_a_mistyped_rule_is_refused_on_a_stage():
     with pytest.raises(ValueError, match=r"no parameter is won by the rule for '\*\.wieght'"):
         plan(deferred(Model).layers[0], {"*.wieght": 0}, prefix="layers.0")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from nnparams import init, nn, parameter
+from nnparams import buffers, devices, init, nn, parameter, seed
+from tests.gpu.comparing import assert_alike
 from tests.nn.cases import FUNCTIONS, LAYERS, close, copy_into, sample
 from tests.support import assert_same_bits
 
@@ -28,11 +29,24 @@ ODD[0, 1], ODD[1, 2], ODD[2, 0] = np.inf, -np.inf, np.nan
 INPUTS = {"not finite": ODD, "empty": sample(0, 4), "strided": sample(8, 15)[::-2, ::3].T}
 
 
-CASES = [(name, kind) for name in [*ROW_LAYERS, "softmax"] for kind in INPUTS]
-CASES += [(name, kind) for name in ("mse", "l1", "cross entropy") for kind in ("not finite", "strided")]
+CASES = [(name, kind) for name in [*ROW_LAYERS, "softmax", "log softmax"] for kind in INPUTS]
+OVER_THE_BATCH = "mse", "l1", "cross entropy", "binary from logits", "logsumexp", "batch norm"
+CASES += [(name, kind) for name in OVER_THE_BATCH for kind in ("not finite", "strided")]
 
 
-@pytest.mark.parametrize(("name", "kind"), CASES)
+LIMITS_WHERE_PYTORCH_HAS_NAN = [("log softmax", "not finite"), ("binary from logits", "not finite")]
+
+
+def test_infinite_logits_give_the_limits():
+    assert nn.log_softmax(np.array([[0, np.inf], [0, -np.inf]]))[:, 0].tolist() == [-np.inf, 0]
+    logits = np.array([np.inf, -np.inf, np.inf, -np.inf, np.nan])
+    losses = nn.binary_cross_entropy_with_logits(logits, [1, 0, 0.5, 0.5, 1], reduction="none")
+    np.testing.assert_array_equal(losses, [0, 0, np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [each for each in CASES if each not in LIMITS_WHERE_PYTORCH_HAS_NAN]
+)
 def test_awkward_inputs_give_pytorchs_results(name, kind):
     x = INPUTS[kind]
     if name in LAYERS:
@@ -47,6 +61,36 @@ def test_awkward_inputs_give_pytorchs_results(name, kind):
     expected.backward(torch.tensor(sample(*result.shape)))
     usual = np.isfinite(x).all(axis=1)
     close(ours.grad[usual], theirs.grad.numpy()[usual])
+
+
+@pytest.mark.parametrize(("name", "kind"), CASES)
+def test_awkward_inputs_give_the_cpus_results_on_a_gpu(name, kind, cuda):
+    def compute(device):
+        seed(0)
+        function = LAYERS[name][0]("float64").to(device) if name in LAYERS else FUNCTIONS[name][0]
+        with devices.activate(device):
+            x = parameter(devices.to_device(np.repeat(INPUTS[kind], 2, axis=1), device)[:, ::2])
+        result = function(x)
+        result.backward(sample(*result.shape))
+        return [result.data, x.grad]
+
+    assert_alike(compute, "float64", cuda)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [nn.mse_loss, nn.l1_loss, nn.binary_cross_entropy, nn.binary_cross_entropy_with_logits, nn.cross_entropy],
+)
+def test_an_empty_batch_costs_nothing(loss):
+    x = parameter(np.zeros((0, 4)))
+    (total := loss(x, np.zeros((0, 4)))).backward()
+    assert total.item() == 0 and x.grad.shape == (0, 4)
+
+
+def test_binary_cross_entropy_takes_strided_probabilities_and_passes_nan_on():
+    chances = np.array([[0.0, 1.0, 0.3], [np.nan, 0.5, 0.9]]).T
+    losses = nn.binary_cross_entropy(chances, np.ones((3, 2)), reduction="none")
+    np.testing.assert_allclose(losses, [[100, np.nan], [0, np.log(2)], -np.log([0.3, 0.9])])
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
@@ -83,3 +127,11 @@ def test_no_result_depends_on_the_thread_count(monkeypatch):
 @pytest.mark.parametrize("dtype", [">f2", ">f4", ">f8"])
 def test_data_in_the_other_byte_order_is_read(dtype):
     assert_same_bits(nn.relu(np.array([-1, 2], dtype)), np.array([0, 2], dtype[1:]))
+
+
+@pytest.mark.parametrize(
+    "shapes", [((64, 1024), (1024, 10)), ((10, 64), (64, 2049)), ((1, 700_000), (700_000, 1))]
+)
+def test_a_small_product_is_right_in_pieces(shapes):
+    a, b = (sample(*shape) for shape in shapes)
+    np.testing.assert_allclose(buffers.product(a, b), a @ b, atol=1e-9)

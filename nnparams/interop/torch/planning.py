@@ -83,7 +83,8 @@ class Planner:
         others = [entry for entry in self._record.entries if entry.kind is not Kind.PARAMETER]
         others = [entry for entry in others if entry.is_saved or not saved_only]
         entries = tied(parameters, {} if aliases is None else aliases, prefix) + others
-        whole = self._record.whole()
+        if whole := self._record.whole():
+            self._record.check_numbers(prefix)
         self._given = given_buffers.given_values(
             others, {} if buffers is None else buffers, bool(prefix or whole)
         )

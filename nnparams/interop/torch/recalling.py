@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from nnparams.init.rules import Refusal
+from nnparams.init.rules import Refusal, join
 from nnparams.interop.torch.attributes import RECORD
 from nnparams.interop.torch.deferring import version_of
 from nnparams.interop.torch.inventory import Entry, Kind, Place
@@ -70,6 +70,19 @@ class Record:
                     "tie the two again first, as a Hugging Face model's tie_weights() does"
                 )
 
+    def check_numbers(self, prefix: str) -> None:
+        """Slicing a list of layers numbers them from 0 again, which would give two stages the same keys."""
+        for entry in self.entries:
+            if entry.kind is Kind.PARAMETER and isinstance(recalled := self.of(entry), Recalled):
+                built = recalled.memo.name
+                names = [place.name.removeprefix(join(prefix, "")).lstrip(".") for place in entry.places]
+                if all(_is_renumbered(name, built) for name in names):
+                    raise ValueError(
+                        f"{entry.name} was built as {built}, so this part would get another layer's weights; "
+                        "keep the numbers, as by putting nn.Identity() in the place of other stages' layers, "
+                        "or initialize each layer with its own prefix="
+                    )
+
     def key_names(self, recalled: Recalled) -> dict[Draw, tuple[str, int]]:
         """For each draw, the present name of the tensor that it belongs to, and its number there."""
 
@@ -87,6 +100,13 @@ class Record:
         whole = [(outside + name, kind) for build, outside in builds for name, kind in build.parameters]
         here = sum(len(entry.places) for entry in self.entries if entry.kind is Kind.PARAMETER)
         return whole if len(whole) > here else None
+
+
+def _is_renumbered(name: str, built: str) -> bool:
+    """Whether the two names end alike but for a number."""
+    pairs = zip(reversed(name.split(".")), reversed(built.split(".")), strict=False)
+    differing = [now + before for now, before in pairs if now != before]
+    return bool(differing) and differing[0].isdecimal()
 
 
 def _recall(entry: Entry, unnormed: Place | None) -> Recalled | Refusal | None:
