@@ -24,10 +24,14 @@ def resolve(dtype: DTypeLike, names: tuple[str, ...] = NAMES) -> DType:
         found = ""
     if found in names:
         return resolved
-    hint = "Integers have no gradient: wrap them with input()."
-    if found in COMPLEX_NAMES:
-        hint = "Variables are real; an initializer's generate() makes complex arrays."
-    raise TypeError(f"dtype={dtype!r} is not a parameter's type; use one of {', '.join(names)}. {hint}")
+    hint = ""
+    if found in INTEGER_NAMES:
+        hint = " Integers have no gradient: wrap them with input()."
+    elif found in COMPLEX_NAMES:
+        hint = " Variables are real; an initializer's generate() makes complex arrays."
+    raise TypeError(
+        f"dtype={dtype!r} is not a parameter's type; use one of {', '.join(map(repr, names))}.{hint}"
+    )
 
 
 @functools.cache

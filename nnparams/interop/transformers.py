@@ -23,6 +23,8 @@ _CODE = ("auto_map", "custom_pipelines", "trust_remote_code", "_implementation",
 def checkpoint(config: Path, folder: Path, seed: int, dtype: str | None, max_shard_size: str) -> str:
     """Write the weights, and a config that fits them. Return the name of the architecture."""
     source = config / _CONFIG if config.is_dir() else config
+    if not source.expanduser().exists():
+        raise FileNotFoundError(f"{source} does not exist; nothing is downloaded, so name a local {_CONFIG}")
     text = tensorfiles.checked_path(source).read_bytes()
     settings = tensorfiles.parsed(str(source), text)
     kind = _architecture(source, settings)

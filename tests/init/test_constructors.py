@@ -163,6 +163,7 @@ def test_constants_and_identity_match_numpy():
         (lambda: constant([1, 2], 2, 3), ValueError, "does not broadcast"),
         (lambda: constant("1", 3), TypeError, "value='1' is not real"),
         (lambda: nnparams.zeros(3, dtype="int32"), TypeError, "dtype='int32'.*Integers have no gradient"),
+        (lambda: nnparams.zeros(3, dtype="bf16"), TypeError, r"dtype='bf16'.*'bfloat16'.*'float64'\.$"),
         (lambda: normal(3, device="tpu"), ValueError, "device='tpu' is unknown"),
         (lambda: normal(10**7, 10**7), MemoryError, "GiB.*window"),
         (lambda: nnparams.zeros(10**7, 10**7), MemoryError, "GiB"),

@@ -186,3 +186,13 @@ def test_what_a_norm_derives_follows_the_weight_in_the_files_dtype(tmp_path):
     initialize(model, rules, rng=7, device="cpu")
     write_checkpoint(deferred(build), tmp_path, rules, rng=7, dtype="bfloat16", progress=False)
     assert_same_state(safetensors.torch.load_file(tmp_path / "model.safetensors"), model.state_dict())
+
+
+def test_a_name_on_the_hub_is_not_a_config(tmp_path):
+    with pytest.raises(FileNotFoundError, match="nothing is downloaded"):
+        checkpoint(tmp_path / "owner" / "model", tmp_path / "out", 7, None, "5GB")
+
+
+def test_a_class_is_not_a_model(tmp_path):
+    with pytest.raises(TypeError, match="class Linear; build it first"):
+        write_checkpoint(nn.Linear, tmp_path, rng=7)

@@ -74,6 +74,8 @@ def sharded_layers(layers: list[Place]) -> list[nn.Module]:
 
 def layers_of(model: nn.Module, prefix: str) -> list[Place]:
     """Each layer, under each of its names."""
+    if isinstance(model, type):
+        raise TypeError(f"model is the class {model.__name__}; build it first, with deferred")
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, not a torch.nn.Module; for a tensor use fill_")
     return [Place(name, path) for name, path in _layers(join(prefix, ""), (model,))]
