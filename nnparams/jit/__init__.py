@@ -1,6 +1,6 @@
 """One compiler: a Python function of numbers becomes vector code for this CPU, and PTX for a GPU.
 
-The function is run on `Value`s, whose operators write LLVM's IR. `docs/kernels.md` is the guide.
+The function is run on `Value`s, whose operators write LLVM's IR. `docs/jit.md` is the guide.
 """
 
 from nnparams.jit.control import Cell, as_long_as, loop, rarely, when
