@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from nnparams import devices
+from nnparams.arguments import Shape
 from nnparams.scopes import fork_safe_lock
 
 FEWEST_BYTES = 1 << 17  # the C library keeps smaller blocks by itself
-_FEWEST_FOR_BLAS_THREADS, _MOST_FOR_ONE_THREAD = 1 << 19, 1 << 22  # multiplications
 _MOST_KEPT = 512  # bounds a search, however many results the user holds on to
 
 _kept: list[np.ndarray] = []  # flat, and the most recently lent last
@@ -36,22 +37,24 @@ def keep_for(user: object) -> None:
 
 
 def _leave(user: "weakref.ref[Any]") -> None:
-    global _kept
     _users.discard(user)
     if not _users:
-        _kept = []  # not cleared, as the collector may call this in the middle of a search
+        _kept.clear()
 
 
 def empty(shape: Any, dtype: np.dtype[Any]) -> np.ndarray:
     """`numpy.empty`."""
+    global _kept
     size = math.prod(shape)
     if not _users or size * dtype.itemsize < FEWEST_BYTES:
         return np.empty(shape, dtype)
     with _lock:
-        kept = _kept
-        kept.append(_take(kept, size, dtype))
+        kept, _kept = _kept, []  # out of reach of a signal handler or the collector, which may run meanwhile
+        kept.append(flat := _take(kept, size, dtype))
         del kept[:-_MOST_KEPT]
-        return kept[-1].reshape(shape)
+        if _users:
+            _kept = kept
+    return flat.reshape(shape)
 
 
 def _take(kept: list[np.ndarray], size: int, dtype: np.dtype[Any]) -> np.ndarray:
@@ -66,28 +69,7 @@ def _take(kept: list[np.ndarray], size: int, dtype: np.dtype[Any]) -> np.ndarray
     return np.empty(size, dtype)
 
 
-def product(a: Any, b: Any) -> Any:
-    """`a @ b`, for matrices of any kind, or equal stacks of them."""
-    if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.dtype.char in "fd"):
-        return a @ b
-    shape = (*a.shape[:-1], b.shape[-1])
-    work = a.size * shape[-1]
-    if a.ndim == 2 and _FEWEST_FOR_BLAS_THREADS <= work <= _MOST_FOR_ONE_THREAD:
-        return _in_quiet_pieces(a, b, empty(shape, a.dtype), work)
-    if math.prod(shape) * a.itemsize < FEWEST_BYTES:
-        return a @ b
-    return np.matmul(a, b, out=empty(shape, a.dtype))
-
-
-def _in_quiet_pieces(a: np.ndarray, b: np.ndarray, out: np.ndarray, work: int) -> np.ndarray:
-    """Once woken, OpenBLAS's threads spin for a long while, on the cores that our kernels want next.
-
-    A small product, such as a classifier's last, gains less from them than that costs.
-    """
-    by_rows = len(a) >= b.shape[1]
-    length = max(out.shape)
-    step = max((_FEWEST_FOR_BLAS_THREADS - 1) * length // work, 1)
-    for start in range(0, length, step):
-        part = slice(start, start + step)
-        np.matmul(*((a[part], b, out[part]) if by_rows else (a, b[:, part], out[:, part])))
-    return out
+def empty_beside(like: devices.Array, shape: Shape, dtype: np.dtype[Any] | None = None) -> devices.Array:
+    """An empty array on the device of `like`, and by default of its dtype."""
+    make = empty if type(like) is np.ndarray else devices.array_module(like).empty
+    return make(shape, dtype or like.dtype)

@@ -12,7 +12,8 @@ from tests.support import ROOT, run_python
 
 LAYERS = [
     {"scopes"},
-    {"arguments", "buffers", "devices", "dtypes", "tables", "threads"},
+    {"arguments", "devices", "dtypes", "tables", "threads"},
+    {"buffers"},
     {"jit", "overwrites", "tensorfiles"},
     {"random"},
     {"autodiff", "init"},

@@ -7,11 +7,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from nnparams import arguments
 from nnparams.autodiff import operation, raw
-from nnparams.buffers import product
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
+from nnparams.nn.blas import product
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
 from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnparams import buffers, devices, threads
+from nnparams import threads
 from nnparams.autodiff import is_tracked, operation
+from nnparams.buffers import empty_beside
 from nnparams.devices import Array
-from nnparams.nn import cells
+from nnparams.nn import blas, cells
 from nnparams.nn.cells import Cell
 
 _WORTH_TRANSPOSING = 16  # steps: BLAS repacks the weight at each, which takes less if it is row-major
@@ -49,10 +50,6 @@ def _by_time(rows: Any, like: Any) -> Any:
     return rows.reshape(*like.shape[:2], rows.shape[1])
 
 
-def _empty(like: Array, *shape: int) -> Array:
-    return (buffers if type(like) is np.ndarray else devices.array_module(like)).empty(shape, like.dtype)
-
-
 def _step(formula: Callable[..., Any], cell: Cell, given: tuple[Any, ...], *places: tuple[Any, int]) -> None:
     """Take one time step, and put its results at the `(series, time)` places."""
     if type(places[0][0]) is list:
@@ -78,7 +75,7 @@ def _run(cell: Cell, from_inputs: Any, state: Any, memory: Any, weights: Weights
 
 
 def _from_inputs(x: Any, weights: Weights) -> Any:
-    return _by_time(buffers.product(_rows(x), weights.weight_ih.T), x)
+    return _by_time(blas.product(_rows(x), weights.weight_ih.T), x)
 
 
 def _states(packed: Any, x: Any, state: Any) -> Any:
@@ -89,13 +86,13 @@ def _forward(cell: Cell, x: Array, state: Array, memory: Array, *parameters: Arr
     """The result is flat: every state, and then the last memory."""
     weights, steps = Weights(*parameters), len(x)
     from_inputs = _from_inputs(x, weights)
-    packed = _empty(x, (steps + 1) * state.size + memory.size)
+    packed = empty_beside(x, ((steps + 1) * state.size + memory.size,))
     states, (batch, hidden) = _states(packed, x, state), memory.shape
     history = _History(
         states,
-        _empty(x, steps + 1, batch, hidden) if cell.has_own_memory else states,
-        from_inputs if cell.gates == cells.KEPT else _empty(x, steps, batch, cells.KEPT * hidden),
-        states if weights.weight_hr is None else _empty(x, steps + 1, batch, hidden),
+        empty_beside(x, (steps + 1, batch, hidden)) if cell.has_own_memory else states,
+        from_inputs if cell.gates == cells.KEPT else empty_beside(x, (steps, batch, cells.KEPT * hidden)),
+        states if weights.weight_hr is None else empty_beside(x, (steps + 1, batch, hidden)),
     )
     with threads.limit(1):  # between two products, the other cores are held by BLAS's threads
         _run(cell, from_inputs, state, memory, weights, history)
@@ -121,7 +118,7 @@ def _gradients(
     span, projection, sums = math.ceil(steps / stretches), weights.weight_hr, len(weights.weight_hh)
 
     def series(length: int, width: int) -> Any:
-        return _empty(g, length, len(state), width) if is_plain else [None] * length
+        return empty_beside(g, (length, len(state), width)) if is_plain else [None] * length
 
     g_states, d_memory = _states(g, x, state), series(1, memory.shape[1])
     d_state, d_memory[0] = g_states[steps], g[g_states.size :].reshape(memory.shape)

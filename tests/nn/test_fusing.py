@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from nnparams import buffers, devices, init, nn, parameter, seed
+from nnparams import devices, init, nn, parameter, seed
+from nnparams.nn.blas import product
 from tests.gpu.comparing import assert_alike
 from tests.nn.cases import FUNCTIONS, LAYERS, close, copy_into, sample
 from tests.support import assert_same_bits
@@ -134,4 +135,4 @@ def test_data_in_the_other_byte_order_is_read(dtype):
 )
 def test_a_small_product_is_right_in_pieces(shapes):
     a, b = (sample(*shape) for shape in shapes)
-    np.testing.assert_allclose(buffers.product(a, b), a @ b, atol=1e-9)
+    np.testing.assert_allclose(product(a, b), a @ b, atol=1e-9)

@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nnparams import buffers, devices, jit
+from nnparams import devices, jit
 from nnparams.autodiff import operation
 from nnparams.autodiff.arrays import spread
+from nnparams.buffers import empty_beside
 from nnparams.devices import Array
+from nnparams.nn import blas
 from nnparams.nn.sliding import channelwise, tiles
-from nnparams.nn.sliding.windows import Window, as_images, as_rows, empty, new_rows
+from nnparams.nn.sliding.windows import Window, as_images, as_rows, new_rows
 
 _BAND_BYTES_ON_CPU, _BAND_BYTES_ON_GPU = 1 << 22, 1 << 28
 _FEWEST_FILTERS_FOR_PRODUCT = 8  # outputs × inputs of a group, for the weight's gradient
@@ -45,7 +47,7 @@ def _patches(window: Window, x: Array, groups: int) -> Iterator[tuple[Array, sli
         yield _matrices(x, groups), slice(None)
         return
     for band, place in _bands(window, x):
-        patches = empty(x, (len(x), band.taps, band.positions[0], band.columns))
+        patches = empty_beside(x, (len(x), band.taps, band.positions[0], band.columns))
         channelwise.unfold(band, x, out=patches, walk=band.walk(x))
         yield _matrices(patches, groups, 2), place
 
@@ -93,7 +95,7 @@ def _filtered_back(g: Array, weight: Array, bias: Array | None, window: Window, 
         return _with_bias(out, bias)
     out[...] = 0 if bias is None else bias[:, None, None]
     for band, place in _bands(window, out):
-        patches = buffers.product(filters.swapaxes(1, 2), _matrices(g, groups)[:, :, place])
+        patches = blas.product(filters.swapaxes(1, 2), _matrices(g, groups)[:, :, place])
         patches = patches.reshape(len(out), band.taps, band.positions[0], band.columns)
         channelwise.spread(band, patches, None, None, None, out=out, walk=band.walk(g))
     return out
@@ -103,7 +105,7 @@ def _matched(x: Array, g: Array, window: Window, groups: int) -> Array:
     """`(groups, outputs, ...)`, with each output's inputs and taps in row-major order."""
     outputs, inputs = len(g) // groups, len(x) // groups
     if outputs * inputs < _FEWEST_FILTERS_FOR_PRODUCT and (groups > 1 or not devices.is_cuda_array(x)):
-        out = empty(x, (groups, outputs, inputs, *window.size))
+        out = empty_beside(x, (groups, outputs, inputs, *window.size))
         channelwise.match(window, x, g, out=out, walk=window.walk(x))
         return out
     if _may_tile(window, x) and tiles.can_match(window):

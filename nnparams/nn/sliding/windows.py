@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from nnparams import buffers, devices, dtypes, jit
-from nnparams.arguments import Shape
+from nnparams import devices, dtypes, jit
 from nnparams.autodiff import as_value
+from nnparams.buffers import empty_beside
 from nnparams.devices import Array
 from nnparams.dtypes import DType
 from nnparams.jit import Value
@@ -119,17 +119,12 @@ def sliding(function: Callable[..., None], effort: int = 2) -> Callable[..., Non
     return call
 
 
-def empty(like: Array, shape: Shape, dtype: DType | None = None) -> Array:
-    maker = devices.array_module(like) if devices.is_cuda_array(like) else buffers
-    return maker.empty(shape, dtype or like.dtype)
-
-
 def as_rows(images: Array) -> Array:
     """`images` as a kernel sees them. It is a copy only if the batch is not last in memory."""
     batch, channels, height, width = images.shape
     ordered = images.transpose(1, 2, 3, 0)
     if not ordered.flags.c_contiguous:
-        scattered, ordered = ordered, empty(images, ordered.shape)
+        scattered, ordered = ordered, empty_beside(images, ordered.shape)
         ordered[...] = scattered
     return ordered.reshape(channels, height, width * batch)
 
@@ -139,7 +134,7 @@ def as_images(rows: Array, plane: Pair, batch: int) -> Array:
 
 
 def new_rows(like: Array, channels: int, plane: Pair, batch: int, dtype: DType | None = None) -> Array:
-    return empty(like, (channels, plane[0], plane[1] * batch), dtype)
+    return empty_beside(like, (channels, plane[0], plane[1] * batch), dtype)
 
 
 def as_batch(x: Any, axes: int) -> Any:

@@ -15,10 +15,6 @@ class RandomValuesError(RuntimeError):
     """The builder wants to see values that have no key yet."""
 
 
-def history_of(tensor: torch.Tensor) -> History | None:
-    return getattr(tensor.untyped_storage(), "_nnparams_history", None)
-
-
 class Ghosts:
     """Turns tensors into views. A real one gets a stand-in, so that the builder never changes it."""
 
