@@ -15,7 +15,7 @@ from nnparams.jit.memory import Pointer
 from nnparams.jit.values import Value
 from nnparams.jit.views import POSITIONS, Positions, View
 
-Plan = Callable[..., Any]
+Runner = Callable[..., Any]
 """Takes the arguments, and then the arrays of `out`."""
 
 Tracer = Any
@@ -25,7 +25,7 @@ _MOST_PLANS = 1024  # for each kernel
 _BYTES_PER_TASK, _FEWEST_TASKS = 1 << 17, 4  # less takes no longer than sharing it out
 
 
-class Constant(NamedTuple):
+class Static(NamedTuple):
     """A parameter that is fixed when the kernel is compiled."""
 
     value: Hashable
@@ -46,12 +46,12 @@ class Layout(NamedTuple):
         return formats.STORED[self.dtype].bits // 8 if self.in_memory else 1
 
 
-Parameter = Layout | Constant | str
+Parameter = Layout | Static | str
 """Or the kind of a number or key, from `entries`."""
 
 
 def _is_constant(argument: Any) -> bool:
-    return argument is None or isinstance(argument, bool | Constant)
+    return argument is None or isinstance(argument, bool | Static)
 
 
 def _plain(argument: Any) -> Any:
@@ -82,7 +82,7 @@ def name_of(dtype: DType) -> str:
 def parameter_for(argument: Any) -> Parameter:
     """For anything but an array."""
     if _is_constant(argument):
-        return argument if isinstance(argument, Constant) else Constant(argument)
+        return argument if isinstance(argument, Static) else Static(argument)
     return {float: entries.FLOAT, int: entries.INT, bytes: entries.KEY}[type(argument)]
 
 
@@ -107,9 +107,11 @@ def _check_writable(array: Array) -> None:
         raise ValueError("an array in out is read-only or broadcast; pass array.copy()")
 
 
-def planned(function: Callable[..., Any], make_plan: Callable[..., Plan]) -> Callable[..., Any]:
+def planned(function: Callable[..., Any], make_plan: Callable[..., Runner]) -> Callable[..., Any]:
     """A function that finds its plan, or gets it from `make_plan(arguments, out, **options)`, and runs it."""
-    plans: dict[Hashable, tuple[Plan, list[Any]]] = {}  # each keeps alive what its key holds the addresses of
+    plans: dict[
+        Hashable, tuple[Runner, list[Any]]
+    ] = {}  # each keeps alive what its key holds the addresses of
     signature: Callable[..., Any] = lambda *_: None  # noqa: E731  (the first call loads the real one)
 
     def remember(key: Hashable, given: tuple[Any, ...], count: int, options: dict[str, Any]) -> Any:
@@ -168,7 +170,7 @@ def _body(trace: Tracer, parameters: tuple[Parameter, ...], layout: Pointer, *ar
                 else Positions(shape, known)
             )
         else:
-            seen.append(parameter.value if isinstance(parameter, Constant) else argument)
+            seen.append(parameter.value if isinstance(parameter, Static) else argument)
     trace(*seen)
 
 
@@ -200,7 +202,7 @@ def launcher(
     device: str,
     size: int,
     teams: tuple[int, int],
-) -> Plan:
+) -> Runner:
     """Runs the kernel of `trace`. `words` are each array's shape and then its strides.
 
     `size` is the bytes that it moves, and `teams` how many teams can share the work, of how many threads.

@@ -13,15 +13,15 @@ from nnparams.devices import Array
 from nnparams.dtypes import DType
 from nnparams.jit import axes, calls, rows
 from nnparams.jit.axes import Loop, Strided
-from nnparams.jit.calls import Layout, Parameter, Plan
+from nnparams.jit.calls import Layout, Parameter, Runner
 from nnparams.jit.parallelism import LANES, LARGEST_TEAM
-from nnparams.jit.rows import Formula, Index, Outline, Step
+from nnparams.jit.rows import Formula, Index, Quantity, Schedule
 from nnparams.jit.views import POSITIONS
 
 _WARP = 32
 _STRIP = 4 * LANES  # columns that are walked down together
 
-_outline = functools.cache(Formula.outline)
+_schedule = functools.cache(Formula.schedule)
 
 
 def elementwise(formula: Callable[..., Any], width: int = LANES) -> Callable[..., Any]:
@@ -41,7 +41,7 @@ def rowwise(formula: Callable[..., Any]) -> Callable[..., Any]:
     all along a row has size 1 on those axes.
     """
 
-    def plan(arguments: tuple[Any, ...], out: tuple[Array, ...], axis: Any = -1, **options: Any) -> Plan:
+    def plan(arguments: tuple[Any, ...], out: tuple[Array, ...], axis: Any = -1, **options: Any) -> Runner:
         return _plan(formula, LANES, axis, arguments, out, **options)
 
     return calls.planned(formula, plan)
@@ -55,7 +55,7 @@ def _plan(
     out: tuple[Array, ...],
     dtype: Any = None,
     **options: Any,
-) -> Plan:
+) -> Runner:
     inputs, device = [x for x in arguments if devices.is_array(x)], calls.device_of(arguments, out)
     shape = np.broadcast_shapes(*(array.shape for array in (*inputs, *out)))
     ndim = len(shape)
@@ -65,26 +65,26 @@ def _plan(
     walked = [_strided(x, shape) if _is_walked(x) else None for x in arguments]
     along_row = tuple(x is not None and any(x.shape[axis] != 1 for axis in row) for x in walked)
     formula = Formula(function, tuple(options.items()), along_row)
-    outline = _outline(formula, tuple(_parameter(x) for x in arguments))
+    schedule = _schedule(formula, tuple(_parameter(x) for x in arguments))
 
     one_row = tuple(1 if axis in row else size for axis, size in enumerate(shape))
-    shapes = [shape if result.kind == "element" else one_row for result in outline.results]
+    shapes = [shape if result.kind == "element" else one_row for result in schedule.results]
     if [array.shape for array in out] != shapes[: len(out)]:
         raise ValueError(f"out has shapes {[array.shape for array in out]}, but the results have {shapes}")
     asked = dtype if isinstance(dtype, tuple) else (dtype,) * len(shapes)
-    kinds = [_result_dtype(*pair, inputs) for pair in zip(outline.results, asked, strict=True)]
+    kinds = [_result_dtype(*pair, inputs) for pair in zip(schedule.results, asked, strict=True)]
     new = list(zip(shapes, kinds, strict=True))[len(out) :]
     makers = [_allocator(*pair, order, device) for pair in new]
     if not math.prod(one_row):
-        return _runner(lambda *_: None, len(arguments), makers, outline.is_tuple)
+        return _runner(lambda *_: None, len(arguments), makers, schedule.is_tuple)
 
     operands = [x for x in walked if x] + [_strided(array, shape) for array in out]
     operands += [Strided.dense(size, order, kind.itemsize).spread(ndim) for size, kind in new]
     parameters = [_parameter(x) for x in (*arguments, *out)] + [
         Layout(calls.name_of(kind), ()) for _, kind in new
     ]
-    launch = _launcher(formula, outline, parameters, operands, shape, row, order, width, device)
-    return _runner(launch, len(arguments), makers, outline.is_tuple)
+    launch = _launcher(formula, schedule, parameters, operands, shape, row, order, width, device)
+    return _runner(launch, len(arguments), makers, schedule.is_tuple)
 
 
 def _is_walked(argument: Any) -> bool:
@@ -105,7 +105,7 @@ def _parameter(argument: Any) -> Parameter:
     return calls.parameter_for(argument)
 
 
-def _result_dtype(result: Step, asked: Any, inputs: Sequence[Array]) -> DType:
+def _result_dtype(result: Quantity, asked: Any, inputs: Sequence[Array]) -> DType:
     """A real result has the inputs' dtype, or the widest that they work in if they differ."""
     if asked is not None:
         return np.dtype(asked)
@@ -127,7 +127,7 @@ def _allocator(shape: Shape, dtype: DType, order: Sequence[int], device: str) ->
     return devices.bind(device, lambda: empty(stored, dtype).transpose(back))
 
 
-def _runner(launch: Plan, count: int, makers: Sequence[Callable[[], Array]], is_tuple: bool) -> Plan:
+def _runner(launch: Runner, count: int, makers: Sequence[Callable[[], Array]], is_tuple: bool) -> Runner:
     def one_new(*given: Any) -> Array:
         result = make()
         launch(*given, result)
@@ -147,7 +147,7 @@ def _runner(launch: Plan, count: int, makers: Sequence[Callable[[], Array]], is_
 
 def _launcher(
     formula: Formula,
-    outline: Outline,
+    schedule: Schedule,
     parameters: Sequence[Parameter],
     operands: Sequence[Strided],
     shape: Shape,
@@ -155,11 +155,11 @@ def _launcher(
     order: Sequence[int],
     width: int,
     device: str,
-) -> Plan:
+) -> Runner:
     itemsizes = tuple(x.itemsize for x in parameters if isinstance(x, Layout))
     kept = axes.loops([axis for axis in order if axis not in row], shape, operands, itemsizes)
     within = axes.loops([axis for axis in order if axis in row], shape, operands, itemsizes)
-    if not row and not outline.reductions:
+    if not row and not schedule.reductions:
         within = []
     across = _lanes_cross_rows(within, [axis in row for axis in order if shape[axis] > 1], device)
     if device != devices.CPU and within and within[-1].extent < _WARP:
@@ -187,7 +187,7 @@ def _launcher(
     size = sum(
         math.prod(operand.shape) * itemsize for operand, itemsize in zip(operands, itemsizes, strict=True)
     )
-    walk = rows.Walk(formula, outline, len(kept), across, width)
+    walk = rows.Walk(formula, schedule, len(kept), across, width)
     return calls.launcher(formula.function.__name__, walk, layouts, words, device, size, (turns, team))
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nnparams import devices
 from nnparams.jit import calls
-from nnparams.jit.calls import Layout, Plan
+from nnparams.jit.calls import Layout, Runner
 
 _TEAM = 64
 
@@ -25,7 +25,7 @@ def _plan(
     arguments: tuple[Any, ...],
     out: tuple[Any, ...],
     **options: Any,
-) -> Plan:
+) -> Runner:
     given = *arguments, *out
     arrays = [x for x in given if devices.is_array(x)]
     parameters = [

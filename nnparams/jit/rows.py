@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from nnparams.jit import formats
-from nnparams.jit.calls import Constant, Layout, Parameter
+from nnparams.jit.calls import Layout, Parameter, Static
 from nnparams.jit.control import loop
 from nnparams.jit.entries import FLOAT, INT, KEY
 from nnparams.jit.maths import at_least, at_most
@@ -26,12 +26,12 @@ _TERMS = 128  # a lane adds this many in its own type, and then passes their sum
 _ALONG_ROW = 1  # the bit of `Value.needs`; each reduction has one of those above it
 
 
-class Index(Constant):
+class Index(Static):
     value: int | None
 
 
 @functools.cache  # a plan is found by the argument's identity
-def indices(axis: int | None = None) -> Constant:
+def indices(axis: int | None = None) -> Static:
     """An argument that gives each element its index along `axis`, or else its row-major position."""
     return Index(axis)
 
@@ -65,7 +65,7 @@ def row_mean(x: Value) -> Value:
     return row_sum(x) / row_size()
 
 
-class Step(NamedTuple):
+class Quantity(NamedTuple):
     """A reduction or a result of a formula, and the first pass in which its value is known."""
 
     kind: str
@@ -73,9 +73,9 @@ class Step(NamedTuple):
     stage: int
 
 
-class Outline(NamedTuple):
-    reductions: tuple[Step, ...]
-    results: tuple[Step, ...]  # of the kind "element" or "row"
+class Schedule(NamedTuple):
+    reductions: tuple[Quantity, ...]
+    results: tuple[Quantity, ...]  # of the kind "element" or "row"
     is_tuple: bool
 
 
@@ -88,25 +88,26 @@ class Formula(NamedTuple):
         with scoped(_row, row):
             return self.function(*arguments, **dict(self.options))
 
-    def outline(self, parameters: Sequence[Parameter]) -> Outline:
-        reductions: list[Step] = []
+    def schedule(self, parameters: Sequence[Parameter]) -> Schedule:
+        reductions: list[Quantity] = []
 
-        def step(kind: str, x: Operand) -> Step:
+        def quantity(kind: str, x: Operand) -> Quantity:
             needs = getattr(x, "needs", 0)
             earlier = [other.stage + 1 for bit, other in enumerate(reductions, 1) if needs >> bit & 1]
-            return Step(kind, type_of(x), max(earlier, default=0))
+            return Quantity(kind, type_of(x), max(earlier, default=0))
 
         def reduce(kind: str, x: Value) -> Value:
-            reductions.append(step(kind, x))
+            reductions.append(quantity(kind, x))
             return Value("poison", x.type, needs=1 << len(reductions))
 
         with tracing(GPU):
             given = list(map(_placeholder, parameters, self.along_row))
             returned = self.run(_Row(reduce, _placeholder(INT, False)), given)
         results = [
-            step("element" if getattr(x, "needs", 0) & _ALONG_ROW else "row", x) for x in _listed(returned)
+            quantity("element" if getattr(x, "needs", 0) & _ALONG_ROW else "row", x)
+            for x in _listed(returned)
         ]
-        return Outline(tuple(reductions), tuple(results), isinstance(returned, tuple))
+        return Schedule(tuple(reductions), tuple(results), isinstance(returned, tuple))
 
 
 def _listed(returned: Any) -> tuple[Operand, ...]:
@@ -117,7 +118,7 @@ def _placeholder(parameter: Parameter, along_row: bool) -> Any:
     if isinstance(parameter, Layout):
         type = formats.WORKING[parameter.dtype] if parameter.in_memory else INT64
         return Value("poison", type, needs=_ALONG_ROW * along_row)
-    if isinstance(parameter, Constant):
+    if isinstance(parameter, Static):
         return parameter.value
     if parameter == KEY:
         return (Value("poison", UINT64),) * 2
@@ -131,7 +132,7 @@ class Walk(NamedTuple):
     """
 
     formula: Formula
-    outline: Outline
+    schedule: Schedule
     kept: int
     across: bool
     width: int
@@ -151,7 +152,7 @@ class Walk(NamedTuple):
                 self._row((*outside, i), arguments, outputs)
 
     def _row(self, index: tuple[Value, ...], arguments: Sequence[Any], outputs: Sequence[View]) -> None:
-        reductions, results, _ = self.outline
+        reductions, results, _ = self.schedule
         extents = outputs[0].shape[self.kept :]
         start = (*index, *(0 for _ in extents))
         size = coerce(math.prod(extents), INT64)
@@ -184,13 +185,13 @@ class Walk(NamedTuple):
                     output[place] = value
 
         # Elements are written in the last pass, so that an output may be an input.
-        stages = [step.stage for step in (*reductions, *results) if step.kind != "row"]
+        stages = [quantity.stage for quantity in (*reductions, *results) if quantity.kind != "row"]
         passes = max(stages, default=-1) + 1
         for stage in range(passes):
-            due = {number: step for number, step in enumerate(reductions) if step.stage == stage}
-            totals = {number: _start(step, wide=True) for number, step in due.items()}
+            due = {number: quantity for number, quantity in enumerate(reductions) if quantity.stage == stage}
+            totals = {number: _start(quantity, wide=True) for number, quantity in due.items()}
             for stretch in self._stretches(extents):
-                partials = {number: _start(step, wide=False) for number, step in due.items()}
+                partials = {number: _start(quantity, wide=False) for number, quantity in due.items()}
                 for within in stretch:
                     values = evaluate((*index, *within), partials)
                     if stage == passes - 1:
@@ -213,9 +214,9 @@ class Walk(NamedTuple):
                 yield ((*outside, i) for i in inner)
 
 
-def _start(step: Step, wide: bool) -> Reduction:
-    widened = wide and step.kind == "sum" and step.type.kind == "f"
-    return getattr(Reduction, step.kind)(FLOAT64 if widened else step.type)
+def _start(quantity: Quantity, wide: bool) -> Reduction:
+    widened = wide and quantity.kind == "sum" and quantity.type.kind == "f"
+    return getattr(Reduction, quantity.kind)(FLOAT64 if widened else quantity.type)
 
 
 def _skew(out: View) -> Operand:

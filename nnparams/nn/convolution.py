@@ -10,7 +10,7 @@ from nnparams.init.registry import InitializerLike
 from nnparams.nn.inputs import InputError, in_working_precision, like
 from nnparams.nn.layer import Layer
 from nnparams.nn.sliding import products
-from nnparams.nn.sliding.windows import AXIS_NAMES, Pair, Window, as_batch, extent, window_over
+from nnparams.nn.sliding.windows import AXIS_NAMES, Pair, Stencil, as_batch, extent, window_over
 from nnparams.random import RngLike
 
 
@@ -68,7 +68,7 @@ class _Convolution(Layer):
         is_wrapped = arguments.is_sequence(value) and len(value) == 1
         return (arguments.integer(name, value[0] if is_wrapped else value, least),)
 
-    def _window(self, images: Any) -> Window:
+    def _window(self, images: Any) -> Stencil:
         size, dilation = _pair(self.kernel_size, 1), _pair(self.dilation, 1)
         before = after = (0, 0) if isinstance(self.padding, str) else _pair(self.padding, 0)
         if self.padding == "same":
@@ -169,7 +169,7 @@ class ConvTranspose2d(_Convolution):
             rng=rng,
         )
 
-    def _window(self, images: Any) -> Window:
+    def _window(self, images: Any) -> Stencil:
         batch, _, *positions = images.shape
         pixels = tuple(
             (positions[axis] - 1) * self.stride[axis]
@@ -183,6 +183,6 @@ class ConvTranspose2d(_Convolution):
                 f"images of size {tuple(positions)} are too small, and would give {pixels}; "
                 "use less padding, or larger images"
             )
-        return Window._make(
+        return Stencil._make(
             (self.kernel_size, self.stride, self.dilation, self.padding, pixels, tuple(positions), batch)
         )

@@ -14,7 +14,7 @@ from nnparams.nn.module import Module
 from nnparams.nn.sliding import channelwise
 from nnparams.nn.sliding.windows import (
     Pair,
-    Window,
+    Stencil,
     as_batch,
     as_images,
     as_rows,
@@ -24,20 +24,20 @@ from nnparams.nn.sliding.windows import (
 )
 
 
-def _largest_forward(x: Array, window: Window) -> tuple[Array, Array]:
+def _largest_forward(x: Array, window: Stencil) -> tuple[Array, Array]:
     sizes = x.shape[1], window.positions, window.batch
     out, chosen = new_rows(x, *sizes), new_rows(x, *sizes, np.dtype("i1" if window.taps <= 128 else "i4"))
     channelwise.largest(window, as_rows(x), out=(out, chosen), walk=window.walk(x))
     return as_images(out, *sizes[1:]), chosen
 
 
-def _collect_forward(x: Array, window: Window, chosen: Array | None, scale: float | None) -> Array:
+def _collect_forward(x: Array, window: Stencil, chosen: Array | None, scale: float | None) -> Array:
     out = new_rows(x, x.shape[1], window.positions, window.batch)
     channelwise.collect(window, as_rows(x), None, chosen, None, scale, out=out, walk=window.walk(x))
     return as_images(out, window.positions, window.batch)
 
 
-def _spread_forward(g: Array, window: Window, chosen: Array | None, scale: float | None) -> Array:
+def _spread_forward(g: Array, window: Stencil, chosen: Array | None, scale: float | None) -> Array:
     overlaps = any(window.stride[axis] < extent(window.size[axis], window.dilation[axis]) for axis in (0, 1))
     out = new_rows(g, g.shape[1], window.pixels, window.batch, dtypes.working(g.dtype) if overlaps else None)
     channelwise.spread(window, as_rows(g), None, chosen, scale, out=out, walk=window.walk(g))
@@ -72,7 +72,7 @@ class _Pool(Module):
         if any(2 * pixels > size for pixels, size in zip(self.padding, self.kernel_size, strict=True)):
             raise ValueError(f"padding={padding!r} is over half of kernel_size={kernel_size!r}; use less")
 
-    def _reduce(self, images: Any, window: Window) -> Any:
+    def _reduce(self, images: Any, window: Stencil) -> Any:
         raise NotImplementedError
 
     def forward(self, x: Any) -> Any:
@@ -104,12 +104,12 @@ class MaxPool2d(_Pool):
         super().__init__(kernel_size, stride, padding, ceil_mode)
         self.dilation = arguments.pair("dilation", dilation)
 
-    def _reduce(self, images: Any, window: Window) -> Any:
+    def _reduce(self, images: Any, window: Stencil) -> Any:
         return _largest(images, window)
 
 
 @in_working_precision
-def _uneven_means(images: Any, window: Window, counts: np.ndarray) -> Any:
+def _uneven_means(images: Any, window: Stencil, counts: np.ndarray) -> Any:
     return _collect(images, window, None, None) / beside(counts.astype(images.dtype), raw(images))
 
 
@@ -135,14 +135,14 @@ class AvgPool2d(_Pool):
             None if divisor_override is None else arguments.integer("divisor_override", divisor_override, 1)
         )
 
-    def _counts(self, window: Window, axis: int) -> list[int]:
+    def _counts(self, window: Stencil, axis: int) -> list[int]:
         """How many of its taps count, at each position along an axis."""
         margin = self.padding[axis] if self.count_include_pad else 0
         starts = (at * self.stride[axis] - self.padding[axis] for at in range(window.positions[axis]))
         size, end = self.kernel_size[axis], window.pixels[axis] + margin
         return [min(start + size, end) - max(start, -margin) for start in starts]
 
-    def _reduce(self, images: Any, window: Window) -> Any:
+    def _reduce(self, images: Any, window: Stencil) -> Any:
         if self.divisor_override is None:
             down, across = self._counts(window, 0), self._counts(window, 1)
             if min(down) * min(across) < window.taps:

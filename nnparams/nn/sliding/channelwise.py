@@ -5,7 +5,7 @@ import math
 from nnparams import jit
 from nnparams.jit import Value, View
 from nnparams.jit.parallelism import divide
-from nnparams.nn.sliding.windows import Window, sliding
+from nnparams.nn.sliding.windows import Stencil, sliding
 
 
 def _weighed(
@@ -18,7 +18,7 @@ def _weighed(
 
 
 @sliding
-def largest(window: Window, x: View, out: View, chosen: View, *, walk: str) -> None:
+def largest(window: Stencil, x: View, out: View, chosen: View, *, walk: str) -> None:
     """Each window's maximum, and its tap: as in PyTorch, the first of equal pixels, or the last NaN."""
     for channel, row in jit.parallel(*out.shape[:2]):
         for column, seen, probe in window.lanes_along(walk):
@@ -33,7 +33,7 @@ def largest(window: Window, x: View, out: View, chosen: View, *, walk: str) -> N
 
 @sliding
 def collect(
-    window: Window,
+    window: Stencil,
     x: View,
     weight: View | None,
     chosen: View | None,
@@ -54,7 +54,7 @@ def collect(
 
 @sliding
 def spread(
-    window: Window,
+    window: Stencil,
     g: View,
     weight: View | None,
     chosen: View | None,
@@ -84,7 +84,7 @@ def spread(
 
 
 @sliding
-def unfold(window: Window, x: View, patches: View, *, walk: str) -> None:
+def unfold(window: Stencil, x: View, patches: View, *, walk: str) -> None:
     """What each tap sees, as `(channels, taps, rows, columns)`."""
     for channel, row in jit.parallel(patches.shape[0], patches.shape[2]):
         for tap, down, across in window.every_tap():
@@ -97,7 +97,7 @@ def unfold(window: Window, x: View, patches: View, *, walk: str) -> None:
 
 
 @sliding
-def match(window: Window, x: View, g: View, out: View, *, walk: str) -> None:
+def match(window: Stencil, x: View, g: View, out: View, *, walk: str) -> None:
     """For `out` of shape `(groups, outputs, inputs, *size)`, each tap's pixels times `g`, summed."""
     _, outputs, inputs = out.shape[:3]
     for group, output, input, down, across in jit.parallel(*out.shape):

@@ -17,13 +17,13 @@ from nnparams.buffers import empty_beside
 from nnparams.devices import Array
 from nnparams.nn import blas
 from nnparams.nn.sliding import channelwise, tiles
-from nnparams.nn.sliding.windows import Window, as_images, as_rows, new_rows
+from nnparams.nn.sliding.windows import Stencil, as_images, as_rows, new_rows
 
 _BAND_BYTES_ON_CPU, _BAND_BYTES_ON_GPU = 1 << 22, 1 << 28
 _FEWEST_FILTERS_FOR_PRODUCT = 8  # outputs × inputs of a group, for the weight's gradient
 
 
-def _bands(window: Window, x: Array) -> Iterator[tuple[Window, slice]]:
+def _bands(window: Stencil, x: Array) -> Iterator[tuple[Stencil, slice]]:
     """Parts of the window whose patches are small, and where each lies in a flat plane of positions."""
     budget = _BAND_BYTES_ON_GPU if devices.is_cuda_array(x) else _BAND_BYTES_ON_CPU
     most = max(budget // max(len(x) * window.taps * window.batch * x.itemsize, 1), 1)
@@ -42,7 +42,7 @@ def _matrices(array: Array, groups: int, axes: int = 1) -> Array:
     return array.reshape(groups, rows // groups, array.size // rows)
 
 
-def _patches(window: Window, x: Array, groups: int) -> Iterator[tuple[Array, slice]]:
+def _patches(window: Stencil, x: Array, groups: int) -> Iterator[tuple[Array, slice]]:
     if window.is_pointwise:
         yield _matrices(x, groups), slice(None)
         return
@@ -52,7 +52,7 @@ def _patches(window: Window, x: Array, groups: int) -> Iterator[tuple[Array, sli
         yield _matrices(patches, groups, 2), place
 
 
-def _may_tile(window: Window, x: Array) -> bool:
+def _may_tile(window: Stencil, x: Array) -> bool:
     return not devices.is_cuda_array(x) and not window.is_pointwise
 
 
@@ -66,7 +66,7 @@ def _with_bias(rows: Array, bias: Array | None) -> Array:
     return rows
 
 
-def _filtered(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+def _filtered(x: Array, weight: Array, bias: Array | None, window: Stencil, groups: int) -> Array:
     xp = devices.array_module(x)
     out, filters = new_rows(x, len(weight), window.positions, window.batch), _matrices(weight, groups)
     if _is_depthwise(weight, groups):
@@ -80,7 +80,7 @@ def _filtered(x: Array, weight: Array, bias: Array | None, window: Window, group
     return out
 
 
-def _filtered_back(g: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+def _filtered_back(g: Array, weight: Array, bias: Array | None, window: Stencil, groups: int) -> Array:
     outputs, inputs = len(weight) // groups, weight.shape[1]
     is_depthwise, back = _is_depthwise(weight, groups), window.reversed()
     if window.is_pointwise or (
@@ -101,7 +101,7 @@ def _filtered_back(g: Array, weight: Array, bias: Array | None, window: Window, 
     return out
 
 
-def _matched(x: Array, g: Array, window: Window, groups: int) -> Array:
+def _matched(x: Array, g: Array, window: Stencil, groups: int) -> Array:
     """`(groups, outputs, ...)`, with each output's inputs and taps in row-major order."""
     outputs, inputs = len(g) // groups, len(x) // groups
     if outputs * inputs < _FEWEST_FILTERS_FOR_PRODUCT and (groups > 1 or not devices.is_cuda_array(x)):
@@ -117,15 +117,15 @@ def _matched(x: Array, g: Array, window: Window, groups: int) -> Array:
     return functools.reduce(operator.iadd, products)
 
 
-def _convolve(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+def _convolve(x: Array, weight: Array, bias: Array | None, window: Stencil, groups: int) -> Array:
     return as_images(_filtered(as_rows(x), weight, bias, window, groups), window.positions, window.batch)
 
 
-def _convolve_back(g: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+def _convolve_back(g: Array, weight: Array, bias: Array | None, window: Stencil, groups: int) -> Array:
     return as_images(_filtered_back(as_rows(g), weight, bias, window, groups), window.pixels, window.batch)
 
 
-def _match(x: Array, g: Array, window: Window, groups: int) -> Array:
+def _match(x: Array, g: Array, window: Stencil, groups: int) -> Array:
     return _matched(as_rows(x), as_rows(g), window, groups).reshape(g.shape[1], -1, *window.size)
 
 

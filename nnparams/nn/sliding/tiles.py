@@ -16,7 +16,7 @@ from nnparams.jit import Value, View
 from nnparams.jit.memory import Pointer
 from nnparams.jit.parallelism import divide
 from nnparams.jit.values import Operand, Type, consecutive
-from nnparams.nn.sliding.windows import Window, sliding
+from nnparams.nn.sliding.windows import Stencil, sliding
 
 _LINE = 64  # bytes: two of AVX2's 16 registers, so that six lines of sums leave four for the factors
 _DEEPEST_PANEL = 1280  # lines: 80 KB of stack. For deeper filters, BLAS's own copying costs little
@@ -62,7 +62,7 @@ def _pieces(length: Operand, size: int) -> Operand:
     return (length + size - 1) // size
 
 
-def can_filter(window: Window, depth: int, itemsize: int) -> bool:
+def can_filter(window: Stencil, depth: int, itemsize: int) -> bool:
     """Whether `filter_rows` can take this window, and is the quickest way."""
     width = _LINE // itemsize
     return (
@@ -73,7 +73,7 @@ def can_filter(window: Window, depth: int, itemsize: int) -> bool:
 
 
 def _gather(
-    window: Window, panel: _Panel, x: View, base: Value, inputs: Value, row: Value, column: Value
+    window: Stencil, panel: _Panel, x: View, base: Value, inputs: Value, row: Value, column: Value
 ) -> None:
     """Fill the panel with what a line of positions sees, by each tap, of `inputs` channels from `base` on."""
     seen = window.column_seen(column)
@@ -93,7 +93,7 @@ def _gather(
 
 
 @_tiled
-def filter_rows(window: Window, x: View, filters: View, bias: View | None, out: View) -> None:
+def filter_rows(window: Stencil, x: View, filters: View, bias: View | None, out: View) -> None:
     """Cross-correlation with `filters` of shape `(groups, outputs, inputs × taps)`."""
     groups, outputs, depth = filters.shape
     panel, inputs = _Panel(x.type, _DEEPEST_PANEL), depth // window.taps
@@ -110,12 +110,12 @@ def filter_rows(window: Window, x: View, filters: View, bias: View | None, out: 
                 out[channel, row, column + panel.lane] = total.value
 
 
-def can_match(window: Window) -> bool:
+def can_match(window: Stencil) -> bool:
     """Whether `match_rows` is the quickest way."""
     return window.columns >= _SHORTEST_ROW and (window.stride[1] == 1 or window.batch >= _SHORTEST_RUN)
 
 
-def _runs(window: Window, across: Value, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+def _runs(window: Stencil, across: Value, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
     """A loop over the columns in this range at which a tap sees no padding, and the column that it sees."""
     length = jit.where(window.stride[1] == 1, window.columns, window.batch)
     for run in jit.loop(divide(start, length)[0] * length, stop, length):
@@ -127,7 +127,7 @@ def _runs(window: Window, across: Value, start: Value, stop: Value) -> Iterator[
 
 
 @_tiled
-def _match(window: Window, x: View, g: View, parts: View) -> None:
+def _match(window: Stencil, x: View, g: View, parts: View) -> None:
     """Adds to `parts`, which is `(parts, groups, lines of outputs, inputs, taps, lanes)`."""
     count, groups, lines, inputs = parts.shape[:4]
     panel, outputs, spans = _Panel(x.type, _SPAN), g.shape[0] // groups, _pieces(window.columns, _SPAN)
@@ -154,7 +154,7 @@ def _match(window: Window, x: View, g: View, parts: View) -> None:
                             parts[at] = total
 
 
-def match_rows(window: Window, x: np.ndarray, g: np.ndarray, groups: int) -> np.ndarray:
+def match_rows(window: Stencil, x: np.ndarray, g: np.ndarray, groups: int) -> np.ndarray:
     """Each tap's pixels times `g`, summed, as `(groups, outputs, inputs, taps)`."""
     width, outputs, inputs = _LINE // x.itemsize, len(g) // groups, len(x) // groups
     lines = _pieces(outputs, width)

@@ -18,7 +18,7 @@ Pair = tuple[int, int]
 _FEWEST_IMAGES_FOR_LANES = 4  # with fewer, a gather along the row beats a vector that is mostly masked off
 
 
-class Window(NamedTuple):
+class Stencil(NamedTuple):
     """Each pair is `(vertical, horizontal)`. Inside a kernel, the numbers are `Value`s.
 
     At position `p`, tap `t` sees the pixel `p × stride + t × dilation - before`.
@@ -45,10 +45,10 @@ class Window(NamedTuple):
     def is_pointwise(self) -> bool:
         return self.size == self.stride == (1, 1) and self.before == (0, 0) and self.pixels == self.positions
 
-    def reversed(self) -> "Window":
+    def reversed(self) -> "Stencil":
         """For a stride of 1, the window by which each pixel finds the positions that saw it."""
         dilation, before = ((-down, -across) for down, across in (self.dilation, self.before))
-        return Window(self.size, self.stride, dilation, before, self.positions, self.pixels, self.batch)
+        return Stencil(self.size, self.stride, dilation, before, self.positions, self.pixels, self.batch)
 
     def row_seen(self, row: Any, tap: Any) -> Any:
         return row * self.stride[0] + tap * self.dilation[0] - self.before[0]
@@ -103,17 +103,17 @@ class Window(NamedTuple):
 
 
 def sliding(function: Callable[..., None], effort: int = 2) -> Callable[..., None]:
-    """`jit.kernel` for a function whose first argument is a `Window`. One kernel serves every window."""
-    count = 2 * len(Window._fields) - 1
+    """`jit.kernel` for a function whose first argument is a `Stencil`. One kernel serves every window."""
+    count = 2 * len(Stencil._fields) - 1
 
     @functools.wraps(function)
     def unpacked(*given: Any, **constants: Any) -> None:
         pairs = zip(given[: count - 1 : 2], given[1:count:2], strict=True)
-        function(Window._make((*pairs, given[count - 1])), *given[count:], **constants)
+        function(Stencil._make((*pairs, given[count - 1])), *given[count:], **constants)
 
     kernel = jit.kernel(unpacked, effort)
 
-    def call(window: Window, *arguments: Any, **options: Any) -> None:
+    def call(window: Stencil, *arguments: Any, **options: Any) -> None:
         kernel(*sum(window[:-1], ()), window.batch, *arguments, **options)
 
     return call
@@ -158,7 +158,7 @@ def extent(size: int, dilation: int) -> int:
 
 def window_over(
     x: Any, size: Pair, stride: Pair, dilation: Pair, before: Pair, after: Pair, overhangs: bool = False
-) -> Window:
+) -> Stencil:
     """The window that crosses the padded images `x`. If it `overhangs`, its last position may stick out."""
     batch, _, *pixels = x.shape
     positions = []
@@ -174,4 +174,6 @@ def window_over(
                 f"that spans {span}; add padding, or use a larger input"
             )
         positions.append(last + 1)
-    return Window(size, stride, dilation, before, (pixels[0], pixels[1]), (positions[0], positions[1]), batch)
+    return Stencil(
+        size, stride, dilation, before, (pixels[0], pixels[1]), (positions[0], positions[1]), batch
+    )

@@ -8,10 +8,10 @@ from nnparams.jit.tracing import current
 from nnparams.jit.values import Value
 from nnparams.random.kernels import cpu_loop, cuda_loop
 from nnparams.random.kernels.job import JOB_SIZE, Job
-from nnparams.random.kernels.philox import Key
+from nnparams.random.kernels.philox import DigestWords
 
 
-def _fill(sampler: str, dtype: str, layout: Pointer, out: Value, key: Key) -> None:
+def _fill(sampler: str, dtype: str, layout: Pointer, out: Value, key: DigestWords) -> None:
     job = Job(layout, sampler, dtype)
     (cuda_loop if current().target.gpu else cpu_loop).fill(Pointer(out, job.item), key, job)
 

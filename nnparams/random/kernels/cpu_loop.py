@@ -9,7 +9,7 @@ from nnparams.jit.parallelism import divide, parallel
 from nnparams.jit.tracing import current
 from nnparams.jit.values import INT64, UINT64, Value, consecutive, interleave, shuffle, where
 from nnparams.random.kernels.job import Job
-from nnparams.random.kernels.philox import Key
+from nnparams.random.kernels.philox import DigestWords
 
 GROUP = 32  # blocks are sampled in whole groups, so that no loop needs a remainder
 BATCH = 17 * GROUP  # blocks: 32 rows of a strip, however they straddle blocks
@@ -36,7 +36,7 @@ def _list_blocks(indices: Pointer, first: Value, rows: Value, index_step: Value,
     return (rows * blocks + GROUP - 1) & -GROUP
 
 
-def _sample(out: Pointer, indices: Pointer, count: Value, key: Key, job: Job) -> None:
+def _sample(out: Pointer, indices: Pointer, count: Value, key: DigestWords, job: Job) -> None:
     # Two loops, so that each gets full vectors: Philox works in 64-bit lanes, and the rest in narrower.
     firsts, seconds = (Pointer.to_stack(job.word, 2 * BATCH) for _ in range(2))
     lanes = _VECTORS * _lanes(2 * job.word.bits)
@@ -98,7 +98,7 @@ def _scatter(out: Pointer, row_of: Callable[[Value], Pointer], rows: Value, leng
                 target.store(column * column_step, source[column])
 
 
-def fill(out: Pointer, key: Key, job: Job) -> None:
+def fill(out: Pointer, key: DigestWords, job: Job) -> None:
     indices, scratch = Pointer.to_stack(INT64, BATCH + GROUP), Pointer.to_stack(job.item, 4 * BATCH)
     (width, _, column_step), (height, index_step, row_step) = job.axis(0), job.axis(1)
     span = job.blocks_per_row()

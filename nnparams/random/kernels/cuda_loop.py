@@ -6,10 +6,10 @@ from nnparams.jit.parallelism import divide, special_register
 from nnparams.jit.tracing import current
 from nnparams.jit.values import Value, interleave
 from nnparams.random.kernels.job import Job
-from nnparams.random.kernels.philox import Key
+from nnparams.random.kernels.philox import DigestWords
 
 
-def fill(out: Pointer, key: Key, job: Job) -> None:
+def fill(out: Pointer, key: DigestWords, job: Job) -> None:
     trace, team = current(), special_register("ntid")
     next_task, threads = Cell(trace.task * team + special_register("tid")), trace.tasks * team
     (width, _, column_step), rows, span = job.axis(0), job.count_from(1), job.blocks_per_row()

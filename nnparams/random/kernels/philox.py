@@ -5,13 +5,13 @@ from nnparams.jit.memory import Pointer
 from nnparams.jit.tracing import current
 from nnparams.jit.values import UINT32, UINT64, Value, consecutive, interleave, where
 
-Key = tuple[Value, Value]
+DigestWords = tuple[Value, Value]
 """A digest's two halves: the stream, and the key proper."""
 
 _LOW_HALF = 0xFFFFFFFF
 
 
-def words32(block: Value, digest: Key) -> list[Value]:
+def words32(block: Value, digest: DigestWords) -> list[Value]:
     # Each word sits in the low half of 64 bits, with junk above, so a product is one vector instruction.
     block, (stream, key) = block.to(UINT64), digest
     c0, c1, c2, c3 = block, block >> 32, stream, stream >> 32
@@ -23,13 +23,13 @@ def words32(block: Value, digest: Key) -> list[Value]:
     return [word.to(UINT32) for word in (c0, c1, c2, c3)]
 
 
-def words64(block: Value, digest: Key) -> list[Value]:
+def words64(block: Value, digest: DigestWords) -> list[Value]:
     """The same words as high halves, so that a float64 draw refines the float32 one."""
     pairs = zip(words32(block, digest), words32(block | 1 << 63, digest), strict=True)
     return [high.to(UINT64) << 32 | low for high, low in pairs]
 
 
-def word_at(index: Value, digest: Key) -> Value:
+def word_at(index: Value, digest: DigestWords) -> Value:
     """The 32-bit word of one element, for a kernel that draws as it goes."""
     if index.step != 1:
         a, b, c, d = words32(index >> 2, digest)
