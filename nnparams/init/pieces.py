@@ -43,8 +43,8 @@ def strips(values: Array) -> list[slice]:
     return [slice(begin, begin + step) for begin in range(0, len(values), step)]
 
 
-def _cuts(shape: Shape, most: int) -> Iterator[Window]:
-    """Windows of at most `most` elements that cover an array of more."""
+def cuts(shape: Shape, most: int) -> Iterator[Window]:
+    """Windows of at most `most` elements that cover an array of more, in row-major order."""
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     steps = *[1] * axis, most // math.prod(shape[axis + 1 :]), *shape[axis + 1 :]
     spans = (
@@ -68,7 +68,7 @@ def writer(owner: object, block: Block, prepare: Callable[[Block], Values], cut:
             return write_nothing
         return devices.bind(block.device, lambda out, digest: put(out, compute(digest)))
 
-    prepare(work.inner(next(_cuts(block.shape, most))))  # it refuses now what it would refuse later
+    prepare(work.inner(next(cuts(block.shape, most))))  # it refuses now what it would refuse later
 
     def write(out: Array, digest: bytes) -> None:
         def write_piece(window: Window) -> None:
@@ -76,7 +76,7 @@ def writer(owner: object, block: Block, prepare: Callable[[Block], Values], cut:
 
         # CuPy's current stream belongs to the calling thread.
         with threads.limit(min(threads.count(), _MOST_THREADS) if on_cpu else 1):
-            threads.for_each(write_piece, _cuts(block.shape, most))
+            threads.for_each(write_piece, cuts(block.shape, most))
 
     return devices.bind(block.device, write)
 

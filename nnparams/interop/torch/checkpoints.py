@@ -36,7 +36,7 @@ def write_checkpoint(
     rules: Rules = None,
     *,
     rng: TorchRngLike,
-    dtype: Any = None,
+    dtype: torch.dtype | dtypes.DTypeLike = None,
     max_shard_size: int | str = "5GB",
     buffers: Mapping[str, Any] | None = None,
     progress: bool = True,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from nnparams.arguments import Window
+from nnparams.init.pieces import cuts
 
 
 class Part(NamedTuple):
@@ -56,14 +57,10 @@ def pieces(window: Window, most: int) -> Iterator[tuple[Window, Window]]:
     if math.prod(sizes) <= most:
         yield window, entire(sizes)
         return
-    rows = max(most // math.prod(sizes[1:]), 1)
-    for start in range(0, sizes[0], rows):
-        stop = min(start + rows, sizes[0])
-        for inner, place in pieces(window[1:], most):
-            yield (
-                (slice(window[0].start + start, window[0].start + stop), *inner),
-                (slice(start, stop), *place),
-            )
+    starts = [span.start for span in window]
+    for place in cuts(tuple(sizes), most):
+        spans = zip(starts, place, strict=True)
+        yield tuple(slice(start + span.start, start + span.stop) for start, span in spans), place
 
 
 def window_of(
