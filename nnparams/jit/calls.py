@@ -109,9 +109,7 @@ def _check_writable(array: Array) -> None:
 
 def planned(function: Callable[..., Any], make_plan: Callable[..., Runner]) -> Callable[..., Any]:
     """A function that finds its plan, or gets it from `make_plan(arguments, out, **options)`, and runs it."""
-    plans: dict[
-        Hashable, tuple[Runner, list[Any]]
-    ] = {}  # each keeps alive what its key holds the addresses of
+    plans: dict[Hashable, tuple[Runner, list[Any]]] = {}  # each keeps alive what its key has addresses of
     signature: Callable[..., Any] = lambda *_: None  # noqa: E731  (the first call loads the real one)
 
     def remember(key: Hashable, given: tuple[Any, ...], count: int, options: dict[str, Any]) -> Any:
