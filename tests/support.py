@@ -1,10 +1,13 @@
 """Helpers that many test modules share."""
 
+import contextlib
 import importlib.util
 import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
+import types
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +29,18 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     bits = f"u{min(actual.itemsize, 8)}"  # complex128 takes two
     np.testing.assert_array_equal(actual[..., None].view(bits), expected[..., None].view(bits))
+
+
+@contextlib.contextmanager
+def traced_memory():
+    """Once the block ends, the bytes that it still `held`, and its `peak`."""
+    memory = types.SimpleNamespace()
+    tracemalloc.start()
+    try:
+        yield memory
+        memory.held, memory.peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
 
 
 def start_python(code, **environment):

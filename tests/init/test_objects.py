@@ -6,7 +6,6 @@ import functools
 import json
 import math
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 
 import nnparams
 from nnparams import Key, devices, init
-from tests.support import DTYPES, ROOT, assert_same_bits
+from tests.support import DTYPES, ROOT, assert_same_bits, traced_memory
 
 
 @init.register
@@ -138,11 +137,9 @@ def test_a_gpu_makes_and_fills_the_cpus_values(cuda, initializer, dtype):
 def test_a_block_of_a_trillion_elements_takes_only_its_own_memory(spec):
     initializer, window = init.get(spec), np.s_[-100:, -100:]
     initializer.generate((10**6, 10**6), window=np.s_[:1, :1])
-    tracemalloc.start()
-    assert initializer.generate((10**6, 10**6), window=window).any()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2**20
+    with traced_memory() as memory:
+        assert initializer.generate((10**6, 10**6), window=window).any()
+    assert memory.peak < 2**20
 
 
 def test_a_window_reads_as_an_index_does():

@@ -1,5 +1,4 @@
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from nnparams import bilinear, delta_orthogonal, devices, dirac, init, nn, ortho
 from nnparams.init import haar
 from nnparams.init.fans import Axes
 from nnparams.init.sparse import _survivors
-from tests.support import DTYPES, assert_same_bits
+from tests.support import DTYPES, assert_same_bits, traced_memory
 
 
 def assert_orthonormal(matrix, tolerance=1e-5, gain=1):
@@ -73,11 +72,9 @@ def test_a_reflector_of_no_length_does_no_harm(size):
 @pytest.mark.parametrize("shape", [(1024, 1024), (2000, 500), (16, 100_000), (40, 30_000), (10**6, 1)])
 def test_orthogonal_peaks_within_three_times_the_matrix(shape, dtype):
     orthogonal(2, 2, dtype=dtype)
-    tracemalloc.start()
-    orthogonal(shape, dtype=dtype)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak <= 3 * 4 * math.prod(shape)
+    with traced_memory() as memory:
+        orthogonal(shape, dtype=dtype)
+    assert memory.peak <= 3 * 4 * math.prod(shape)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -7,7 +5,7 @@ from distributed import Client, LocalCluster
 import nnparams
 from nnparams import init, threads
 from nnparams.interop.dask import array
-from tests.support import DTYPES, assert_same_bits
+from tests.support import DTYPES, assert_same_bits, traced_memory
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, "complex64", "complex128"])
@@ -49,12 +47,10 @@ def test_only_equal_arrays_share_a_name():
 def test_a_block_of_a_huge_array_takes_only_its_own_memory():
     shape, window = (10**6, 10**6), np.s_[999_000:, 5000:6000]
     expected = init.Normal().generate(shape, rng=5, window=window)
-    tracemalloc.start()
-    block = array("normal", shape, chunks=1000, rng=5)[window].compute()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced_memory() as memory:
+        block = array("normal", shape, chunks=1000, rng=5)[window].compute()
     assert_same_bits(block, expected)
-    assert peak < 3 * block.nbytes
+    assert memory.peak < 3 * block.nbytes
 
 
 def test_each_task_uses_one_thread():

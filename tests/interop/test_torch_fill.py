@@ -1,5 +1,4 @@
 import functools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import nnparams
 from nnparams import init
 from nnparams.interop.torch import fill_
 from tests.interop.helpers import host
-from tests.support import DTYPES, assert_same_bits
+from tests.support import DTYPES, assert_same_bits, traced_memory
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.torch_cuda)]
 VIEWS = {
@@ -49,11 +48,9 @@ def test_a_tensor_is_a_constant():
 def test_no_copy_is_made_and_the_storage_stays_ordinary():
     tensor = fill_(torch.empty(1000, 1000).T, "normal")
     address = tensor.data_ptr()
-    tracemalloc.start()
-    fill_(tensor, "normal")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < tensor.nbytes / 100
+    with traced_memory() as memory:
+        fill_(tensor, "normal")
+    assert memory.peak < tensor.nbytes / 100
     assert tensor.data_ptr() == address
     assert tensor.untyped_storage().resizable()
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import tracemalloc
 
 import pytest
 import torch
@@ -14,6 +13,7 @@ from nnparams.interop.torch import deferred, initialize, plan
 from nnparams.interop.torch.planning import Planner
 from nnparams.interop.torch.record import windows
 from tests.interop.builders import Holder
+from tests.support import traced_memory
 
 SHAPE = 4, 6, 5
 VIEWS = [
@@ -118,8 +118,6 @@ def test_a_corner_of_an_enormous_tensor_costs_only_itself():
             columns[-1] = 0
         return Holder(w=weight)
 
-    tracemalloc.start()
-    corner = window_of(deferred(build), (slice(10**6 - 3, 10**6), slice(0, 4)))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert corner[:2].all() and not corner[2].any() and peak < 10**8
+    with traced_memory() as memory:
+        corner = window_of(deferred(build), (slice(10**6 - 3, 10**6), slice(0, 4)))
+    assert corner[:2].all() and not corner[2].any() and memory.peak < 10**8

@@ -1,7 +1,7 @@
 """Small kernels of each kind that a framework needs."""
 
 from nnparams import jit
-from nnparams.random.kernels.philox import word_at
+from nnparams.nn import noise, normalization, probabilities
 
 POSITION, COLUMN = jit.indices(), jit.indices(-1)
 
@@ -30,17 +30,12 @@ def adam(master, g, m, v, lr, beta1, beta2, eps):
 
 
 def _dropout(x, position, key, p):
-    uniform = jit.fma(word_at(position, key).to(jit.INT32).to(jit.FLOAT32), 2.0**-32, 0.5)
-    return jit.where(uniform >= p, x * (1 / (1 - p)), 0)
+    return noise._masked(x, noise._is_kept(position, key, p), 1 / (1 - p))
 
 
 dropout = jit.elementwise(_dropout, width=64)
-
-
-@jit.rowwise
-def softmax(x):
-    e = jit.exp(x - jit.row_max(x))
-    return e * (1 / jit.row_sum(e))
+softmax = jit.rowwise(probabilities._probabilities)
+norm_gradient = jit.rowwise(normalization._input_gradient)
 
 
 @jit.rowwise
@@ -51,16 +46,8 @@ def cross_entropy(x, label, column):
 
 @jit.rowwise
 def norm(x, weight, bias, eps):
-    mean = jit.row_mean(x)
-    scale = 1 / jit.sqrt(jit.row_mean((x - mean) * (x - mean)) + eps)
-    y = (x - mean) * scale * weight
-    return y if bias is None else y + bias, mean, scale
-
-
-@jit.rowwise
-def norm_gradient(g, x, weight, mean, scale):
-    z, g = (x - mean) * scale, g * weight
-    return (g - jit.row_mean(g) - z * jit.row_mean(g * z)) * scale
+    mean, _, scale = normalization._statistics(x, eps)
+    return normalization._affine((x - mean) * scale, weight, bias), mean, scale
 
 
 @jit.rowwise

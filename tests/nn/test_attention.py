@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from nnparams.nn import attention
 from nnparams.nn import scaled_dot_product_attention as attend
 from tests.nn.cases import assert_same_state, close, copy_into, sample
 from tests.nn.twins import assert_agrees
-from tests.support import run_python
+from tests.support import run_python, traced_memory
 
 torch_attend = torch.nn.functional.scaled_dot_product_attention
 
@@ -177,11 +175,9 @@ def test_half_precision_keeps_its_dtype(dtype):
 def test_memory_is_linear_in_the_length():
     def peak(length):
         x = Variable(np.ones((1, 2, length, 16), "f"), requires_grad=True)
-        tracemalloc.start()
-        attend(x, x, x, is_causal=True).sum().backward()
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
+        with traced_memory() as memory:
+            attend(x, x, x, is_causal=True).sum().backward()
+        return memory.peak
 
     peak(1024)
     assert peak(4096) < 5 * peak(1024)

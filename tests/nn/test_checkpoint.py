@@ -3,7 +3,6 @@ import json
 import os
 import random
 import signal
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ import nnparams
 from nnparams import load, nn, optim, save, tensorfiles
 from nnparams.random import global_generator
 from tests.nn.cases import assert_same_state, close, sample
-from tests.support import ROOT, needs_resource, run_python, start_python
+from tests.support import ROOT, needs_resource, run_python, start_python, traced_memory
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -426,11 +425,9 @@ def test_a_load_takes_one_tensors_memory(path, dtype):
 
     save(path, build("float32"))
     model = build(dtype)
-    tracemalloc.start()
-    load(path, model)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 1 <= peak / (4 << 20) < 1.3
+    with traced_memory() as memory:
+        load(path, model)
+    assert 1 <= memory.peak / (4 << 20) < 1.3
 
 
 def test_a_run_with_repeated_tokens_resumes_on_a_gpu(path, cuda):

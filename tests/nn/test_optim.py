@@ -1,7 +1,6 @@
 import copy
 import gc
 import sys
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import torch
 
 from nnparams import devices, input, nn, ones, optim, parameter, zeros
 from tests.nn.cases import close, sample
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, traced_memory
 
 SETTINGS = [
     ("SGD", {}),
@@ -261,14 +260,12 @@ def test_a_resized_parameter_needs_new_state(size):
 def test_freezing_one_parameter_at_each_step_takes_no_more_memory():
     weights = [zeros(64, 64) for _ in range(40)]
     optimizer = optim.Adam(weights)
-    tracemalloc.start()
-    for weight in weights:
-        descend(optimizer, 1)
-        weight.requires_grad = False
-    optimizer.zero_grad()
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert held < 1.2 * 2 * sum(weight.data.nbytes for weight in weights)
+    with traced_memory() as memory:
+        for weight in weights:
+            descend(optimizer, 1)
+            weight.requires_grad = False
+        optimizer.zero_grad()
+    assert memory.held < 1.2 * 2 * sum(weight.data.nbytes for weight in weights)
 
 
 @pytest.mark.parametrize(("name", "settings"), SETTINGS)

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -9,6 +7,7 @@ from nnparams.interop.torch import initialize
 from nnparams.nn import recurrence
 from tests.nn.cases import assert_same_state, close, copy_into, sample
 from tests.nn.twins import assert_agrees, leaves
+from tests.support import traced_memory
 
 DEEP = {"num_layers": 2, "bidirectional": True}
 CASES = {
@@ -112,11 +111,9 @@ def test_the_two_biases_do_not_share_a_gradient():
 def test_a_sequence_keeps_six_values_for_each_unit_and_step():
     layer, x = nn.LSTM(8, 64), Variable(np.zeros((200, 16, 8), "f"))
     layer(x)
-    tracemalloc.start()
-    output, _ = layer(x)
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert held < 6.2 * output.data.nbytes
+    with traced_memory() as memory:
+        output, _ = layer(x)
+    assert memory.held < 6.2 * output.data.nbytes
 
 
 @pytest.mark.parametrize(

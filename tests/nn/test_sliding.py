@@ -1,7 +1,5 @@
 """Convolution and pooling, by each of the ways that their shapes select."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 from nnparams import devices, nn, parameter, threads
 from nnparams.nn.sliding import products
 from tests.nn.cases import close, copy_into, sample
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, traced_memory
 
 
 def pairs(low, high):
@@ -132,8 +130,6 @@ def test_results_do_not_depend_on_the_threads():
 def test_a_convolution_holds_no_patches():
     layer, x = nn.Conv2d(8, 8, 5, padding=2), parameter(sample(16, 8, 32, 32).astype("f"))
     layer(x)
-    tracemalloc.start()
-    layer(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 2.5 * x.data.nbytes
+    with traced_memory() as memory:
+        layer(x)
+    assert memory.peak < 2.5 * x.data.nbytes

@@ -1,7 +1,6 @@
 """However the work is cut up, and wherever it goes in memory, the bits are the same."""
 
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 from nnparams import Key, init, normal, threads, truncated_normal, uniform
 from nnparams.random.grid import Grid
 from tests import reference
-from tests.support import DTYPES, assert_same_bits
+from tests.support import DTYPES, assert_same_bits, traced_memory
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])
@@ -89,11 +88,9 @@ def test_more_than_two_to_the_31_elements_are_right_to_the_last():
 @pytest.mark.parametrize("constructor", [uniform, normal, truncated_normal])
 def test_memory_is_the_output_and_under_a_megabyte(constructor, dtype):
     constructor(10**6, dtype=dtype)
-    tracemalloc.start()
-    size = constructor(10**7, dtype=dtype).data.nbytes
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert size <= peak < size + 2**20
+    with traced_memory() as memory:
+        size = constructor(10**7, dtype=dtype).data.nbytes
+    assert size <= memory.peak < size + 2**20
 
 
 @pytest.mark.parametrize(
