@@ -1,8 +1,10 @@
 """Fast, trainable neural-network parameters with the same bits on any device or shard."""
 
-from nnparams import init, nn, optim
+import importlib
+from typing import TYPE_CHECKING
+
+from nnparams import init
 from nnparams.autodiff import Variable, input, no_grad, parameter
-from nnparams.checkpoint import load, save
 from nnparams.constructors import (
     bilinear,
     constant,
@@ -25,10 +27,31 @@ from nnparams.constructors import (
     zeros,
 )
 from nnparams.devices import default_device
-from nnparams.diagnostics import coordinate_check, lsuv, mup, probe
 from nnparams.init.fans import fans
 from nnparams.init.gains import gain
 from nnparams.random import Generator, Key, seed
+
+if TYPE_CHECKING:
+    from nnparams import nn, optim
+    from nnparams.checkpoint import load, save
+    from nnparams.diagnostics import coordinate_check, lsuv, mup, probe
+else:
+    # The framework is imported at its first use, since making parameters needs none of it.
+    _HOMES = {
+        **{name: name for name in ("nn", "optim")},
+        **dict.fromkeys(("load", "save"), "checkpoint"),
+        **dict.fromkeys(("coordinate_check", "lsuv", "mup", "probe"), "diagnostics"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'nnparams' has no attribute {name!r}")
+        home = importlib.import_module(f"nnparams.{_HOMES[name]}")
+        return globals().setdefault(name, getattr(home, name, home))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
+
 
 __version__ = "0.1.0"
 

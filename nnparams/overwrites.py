@@ -38,7 +38,7 @@ def _forget(key: int, _: object) -> None:
 
 def record(array: Array) -> None:
     global latest
-    owner = owner_of(array)
+    owner = array if array.base is None else owner_of(array)
     key = id(owner)
     with _lock:
         if key not in _written_at:

@@ -11,6 +11,7 @@ IN_TORCH = "import torch; torch.nn.Parameter(torch.nn.init.xavier_uniform_(torch
 
 
 def process(code, **environment):
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
     return ready(subprocess.run, [sys.executable, "-c", code], check=True, env=os.environ | environment)
 
 

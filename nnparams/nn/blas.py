@@ -7,15 +7,15 @@ import numpy as np
 
 from nnparams.buffers import FEWEST_BYTES, empty
 
-_FEWEST_FOR_BLAS_THREADS, _MOST_FOR_ONE_THREAD = 1 << 19, 1 << 22  # multiplications
+_TINY, _FEWEST_FOR_BLAS_THREADS, _MOST_FOR_ONE_THREAD = FEWEST_BYTES // 8, 1 << 19, 1 << 22  # multiplications
 
 
 def product(a: Any, b: Any) -> Any:
     """`a @ b`, for matrices of any kind, or equal stacks of them."""
-    if not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.dtype.char in "fd"):
+    work = a.size * b.shape[-1]
+    if work < _TINY or not (type(a) is type(b) is np.ndarray and a.dtype == b.dtype and a.dtype.char in "fd"):
         return a @ b
     shape = (*a.shape[:-1], b.shape[-1])
-    work = a.size * shape[-1]
     if a.ndim == 2 and _FEWEST_FOR_BLAS_THREADS <= work <= _MOST_FOR_ONE_THREAD:
         return _in_quiet_pieces(a, b, empty(shape, a.dtype), work)
     if math.prod(shape) * a.itemsize < FEWEST_BYTES:

@@ -157,10 +157,9 @@ class _Fused:
         key = (args[self.places["axis"]] if self.rows else (), args[1].shape, *shapes)
         found: dict[int, Any] = {}
         for kernel, pick, positions in self.kernels.get(key) or self._plan(key):
-            found.update(zip(positions, kernel(*pick(args)), strict=True))
-        for position, gradient in found.items():
-            if gradient.ndim != args[2 + position].ndim:
-                found[position] = gradient.reshape(shapes[position])
+            for place, gradient in enumerate(kernel(*pick(args))):
+                shape = shapes[position := positions[place]]
+                found[position] = gradient if gradient.shape == shape else gradient.reshape(shape)
         return found
 
     def _plan(self, key: tuple[Any, ...]) -> list[Launch]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes
-from nnparams.autodiff import as_value, is_tracked, raw
+from nnparams.autodiff import Variable, as_value, is_tracked, raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
 from nnparams.devices import Array
 
@@ -33,10 +33,10 @@ class OutOfRangeError(InputError, IndexError):
 
 def like(x: Any, other: Any) -> Any:
     """`x` in the dtype and on the device of `other`. Its gradient finds the way back."""
-    x = as_value(x)
-    data, wanted = raw(x), raw(other)
+    data = x._data if type(x) is Variable else raw(x := as_value(x))
+    wanted = other._data if type(other) is Variable else raw(other)
     if type(data) is type(wanted) is np.ndarray:
-        return cast(x, wanted.dtype)
+        return x if data.dtype is wanted.dtype else cast(x, wanted.dtype)
     with on_device_of(wanted):
         return cast(moved(x, devices.device_of(wanted)), wanted.dtype)
 
@@ -54,8 +54,7 @@ def in_working_precision(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        x = as_value(x)
-        data = raw(x)
+        data = x._data if type(x) is Variable else raw(x := as_value(x))
         if type(data) is np.ndarray and data.dtype in _WORKING:
             return function(x, *args, **kwargs)
         dtype = data.dtype.newbyteorder("=") if data.dtype.kind == "f" else data.dtype

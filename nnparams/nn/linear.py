@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from nnparams import arguments
@@ -36,7 +37,7 @@ _linear = in_working_precision(
         _forward,
         _input_rule,
         lambda g, z, x, *_: product(g.T, x),
-        lambda g, *_: g.sum(axis=0),
+        lambda g, *_: np.add.reduce(g) if type(g) is np.ndarray else g.sum(axis=0),
         reads=("weight", "x", ""),
     )
 )

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from nnparams import buffers, dtypes, jit
 from nnparams.arguments import non_negative
 from nnparams.autodiff import Variable, raw
@@ -123,9 +125,12 @@ class Optimizer:
         for group in self._param_groups:
             moments, steps, dtype = self.moments(group), None, None
             for parameter in group["params"]:
-                if parameter.grad is None or not parameter.requires_grad:
+                if (gradient := parameter.grad) is None or not parameter.requires_grad:
                     continue
-                weights, gradient = parameter.data, raw(parameter.grad)
+                weights, gradient = (
+                    parameter.data,
+                    gradient if type(gradient) is np.ndarray else raw(gradient),
+                )
                 if gradient.shape != weights.shape:
                     raise ValueError(
                         f"a parameter of shape {weights.shape} has a .grad of shape {gradient.shape}; "

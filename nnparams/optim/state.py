@@ -24,7 +24,7 @@ class State:
         shape, device, found = weights.shape, weights.device, []
         for name in names:
             array = self.arrays.get(name)
-            if array is None or array.shape != shape or array.dtype != dtype or array.device != device:
+            if array is None or array.shape != shape or array.dtype is not dtype or array.device != device:
                 array = self.arrays[name] = self._fitted(name, weights, dtype)
             found.append(array)
         return found

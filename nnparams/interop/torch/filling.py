@@ -51,7 +51,7 @@ def fill_(
         shape, window = tuple(tensor.shape), own_window
     if initializer.random and (own_window is not None or shape not in (None, array.shape)):
         seeds.check_seeded(rng)
-    if isinstance(rng, torch.Generator):
+    if rng is not None and isinstance(rng, torch.Generator):  # PyTorch's metaclass makes this test slow
         initializer.check(shape or array.shape, array.dtype)  # a refused call takes no draw
         rng = key_of(rng) if initializer.random else None
     if not array.size:  # a rank that holds nothing must still refuse, and draw, in step with the rest

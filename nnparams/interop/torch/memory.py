@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import sys
 from collections.abc import Iterator
 
@@ -42,6 +43,11 @@ def check_kind(name: str, tensor: torch.Tensor) -> None:
         )
 
 
+@functools.cache
+def _numpy_dtype(dtype: torch.dtype) -> dtypes.DType:
+    return dtypes.resolve(DTYPE_NAMES[dtype], dtypes.INEXACT_NAMES)
+
+
 def array_of(name: str, tensor: torch.Tensor) -> Array:
     """A view of a plain tensor's elements. It is valid only while the tensor keeps its storage."""
     # `Tensor.numpy()` has no bfloat16, and would forbid the storage ever to be resized.
@@ -51,7 +57,7 @@ def array_of(name: str, tensor: torch.Tensor) -> Array:
             "give it memory with torch.empty_like(tensor, device=...)" if tensor.is_meta else "fill it there"
         )
         raise ValueError(f"{name} is on the device {tensor.device}, not on the CPU or CUDA; {fix}")
-    storage, dtype = tensor.untyped_storage(), dtypes.resolve(DTYPE_NAMES[tensor.dtype], dtypes.INEXACT_NAMES)
+    storage, dtype = tensor.untyped_storage(), _numpy_dtype(tensor.dtype)
     address, size, itemsize = storage.data_ptr(), storage.nbytes(), dtype.itemsize
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
