@@ -21,6 +21,9 @@ from nnparams.scopes import at_fork
 _LOOKS_BEFORE_SLEEP = 1000
 _TASKS_PER_THREAD = 16
 _MOST_HELPERS = 255
+_WORTH_STARTING = 64  # tasks; a process that has no more would lose by loading the pool
+
+_tasks_seen = 0
 
 # The board's words. `_WAITING` holds the first task that is left in its low half, and their end in its high.
 _BUSY, _WAITING, _DONE, _TASK, _FRAME, _TASKS, _HELPERS, _STARTED, _SEATS = range(9)
@@ -146,7 +149,9 @@ at_fork(after_in_child=_board.cache_clear)  # a child has none of the helpers
 
 def schedule(most_tasks: int) -> bytes:
     """For one launch, on as many threads as are allowed at present."""
+    global _tasks_seen
+    _tasks_seen += most_tasks
     workers = min(threads.count(), most_tasks, _MOST_HELPERS + 1)
-    if workers < 2:
+    if workers < 2 or _tasks_seen < _WORTH_STARTING:
         return loading.SERIAL
     return _SCHEDULE.pack(_dispatcher(), _board(), min(most_tasks, _TASKS_PER_THREAD * workers), workers - 1)
