@@ -26,6 +26,7 @@ from nnparams.jit.values import (
     coerce,
     consecutive,
     constant,
+    emit,
     halves,
 )
 
@@ -47,6 +48,9 @@ def _barrier() -> None:
 def divide(a: Operand, b: Operand) -> tuple[Value, Value]:
     """`divmod` of numbers that are not negative, which is cheaper."""
     quotient = (coerce(a, UINT64) // b).to(INT64)
+    if isinstance(b, Value) and quotient.lanes == 1 and not current().target.gpu:
+        # LLVM would work out all that follows from it at each turn of the innermost loop. This hides it.
+        quotient = emit(INT64, 1, f'call i64 asm "", "=r,0"({quotient}) memory(none)', quotient)
     return quotient, a - quotient * b
 
 
