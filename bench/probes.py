@@ -1,5 +1,6 @@
 """Measurements of a training step that need a process of their own, in which one library is loaded."""
 
+import ctypes
 import gc
 import re
 import sys
@@ -20,8 +21,9 @@ def peak(model, who):
     step(), step()
     optimizer.zero_grad()
     if buffers := sys.modules.get("nnparams.buffers"):
-        buffers._kept.clear()  # what one step hands on to the next is that step's memory too
+        buffers.release()  # what one step hands on to the next is that step's memory too
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # so is what the C library has kept
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = resident("VmRSS")
     step(), step()
