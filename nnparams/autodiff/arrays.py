@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import devices, dtypes
+from nnparams import buffers, devices, dtypes
 from nnparams.devices import Array
 
 _ON_HOST = contextlib.nullcontext()
@@ -67,6 +67,8 @@ def snapshot(value: Any) -> Any:
 
 
 def zeros(shape: tuple[int, ...], dtype: dtypes.DType, like: Array) -> Array:
+    if type(like) is np.ndarray:
+        return buffers.zeros(shape, dtype)
     with on_device_of(like):
         return devices.array_module(like).zeros(shape, dtype)
 

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from nnparams import devices, dtypes
+from nnparams.autodiff.adding import add, add_to_rows
 from nnparams.autodiff.arrays import as_array, cast, on_device_of, widen, zeros
 from nnparams.autodiff.dispatch import IMPLEMENTATIONS, is_tracked
 from nnparams.autodiff.indices import BASIC, Index
+from nnparams.buffers import FEWEST_BYTES
 from nnparams.devices import Array
 
 
@@ -27,7 +29,7 @@ class Scattered:
         values = self.values
         if type(values) is not np.ndarray:
             return IMPLEMENTATIONS[scatter](self.shape, (self.index,), values)
-        total = np.zeros(self.shape, dtypes.FLOAT32 if values.itemsize == 2 else values.dtype)
+        total = zeros(self.shape, dtypes.FLOAT32 if values.itemsize == 2 else values.dtype, values)
         add_at(total, self.index, values)
         return total
 
@@ -42,14 +44,14 @@ class Sum:
         self.recorded: list[Scattered] = []
         self.plain: Array = None
         if type(first) is type(second) is np.ndarray:
-            self.plain = np.asarray(widen(first) + second)
+            self.plain = np.asarray(add(widen(first), second))
         else:
             self.add(first)
             self.add(second)
 
     def add(self, gradient: Any) -> None:
         if type(gradient) is type(self.plain) is np.ndarray and gradient.dtype is self.plain.dtype:
-            self.plain += gradient
+            add(self.plain, gradient, out=self.plain)
             return
         part = gradient if type(gradient) is Scattered else Scattered(gradient, (...,), self.shape)
         if is_tracked(part.values):
@@ -83,7 +85,11 @@ def scatter(shape: tuple[int, ...], indices: tuple[Index, ...], *parts: Array) -
 
 def add_at(total: Array, index: Index, values: Array) -> None:
     """`numpy.add.at`, which sums in the same order each time on a GPU too."""
-    if BASIC.issuperset(map(type, index)) or all(type(part) in BASIC or part.dtype == bool for part in index):
+    if BASIC.issuperset(map(type, index)) and values.ndim:
+        view = total[index]
+        add(view, values, out=view)
+        return
+    if all(type(part) in BASIC or part.dtype == bool for part in index):
         total[index] += values  # no element is picked twice
         return
     values = cast(values, total.dtype)
@@ -95,7 +101,7 @@ def add_at(total: Array, index: Index, values: Array) -> None:
     else:
         rows, width = _places(total, index).ravel(), 1
     if values.size:
-        _add_rows(flat.reshape(-1, width), rows, values.reshape(-1, width))
+        _add_rows(flat.reshape(-1, width), rows, values.reshape(len(rows), width))
     if flat is not total:
         total[...] = flat
 
@@ -110,6 +116,9 @@ def _places(array: Array, index: Index) -> Array:
 
 
 def _add_rows(table: Array, rows: Array, values: Array) -> None:
+    if type(table) is np.ndarray and values.nbytes >= FEWEST_BYTES:
+        add_to_rows(rows, values, out=table)
+        return
     if type(table) is np.ndarray:
         width = table.shape[1]  # NumPy's `add.at` has a fast loop for one axis only
         np.add.at(table.ravel(), (rows[:, None] * width + np.arange(width)).ravel(), values.ravel())

@@ -46,6 +46,12 @@ def _targets() -> ModuleType:
     return targets
 
 
+def fma_bytes() -> int:
+    """The width of this CPU's registers, if it is an x86 that fuses multiplies and adds, and else 0."""
+    width = _targets().host_target().vector_bytes
+    return width if width > 16 and "-fma" not in _targets().host()[2].split(",") else 0
+
+
 def _file_name(name: str, device: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:64]}-{device}"
 

@@ -9,7 +9,9 @@ import numpy as np
 from nnparams import arguments, devices, dtypes, jit
 from nnparams.autodiff import as_value, is_tracked, operation, raw
 from nnparams.autodiff.dispatch import needs_gradient
+from nnparams.buffers import empty_beside, empty_like
 from nnparams.devices import Array
+from nnparams.jit.products import product
 from nnparams.nn.inputs import InputError, in_working_precision, like, moved
 from nnparams.nn.noise import dropout
 from nnparams.nn.probabilities import softmax_gradient
@@ -17,7 +19,6 @@ from nnparams.random import RngLike
 
 _QUERIES = 64  # in a tile, at least: fewer make poor matrix products
 _SCORES_ON_CPU, _SCORES_ON_GPU = 1 << 18, 1 << 26  # in a tile; a CPU's stays in its cache
-_WORTH_KEEPING = 2  # the weights are kept, not recomputed, if they are at most this many times the result
 
 _ROW, _COLUMN = jit.indices(-2), jit.indices(-1)
 
@@ -35,20 +36,21 @@ def _exponentials(score: Any, mask: Any, row: Any, column: Any, first_row: Any) 
 
 
 @jit.elementwise
-def _scaled(x: Any, factor: Any, start: Any) -> Any:
+def _scaled(x: Any, factor: Any) -> Any:
     """NumPy would copy short strided rows through a buffer."""
-    return x * factor if start is None else start + x * factor
+    return x * factor
 
 
 def _weights_forward(query: Array, key: Array, mask: Array | None, first_row: int | None) -> Array:
-    scores = query @ key.swapaxes(-1, -2)
+    scores = product(query, key.swapaxes(-1, -2))
     numerators, factor = _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)
-    return _scaled(numerators, factor, None, out=scores)
+    return _scaled(numerators, factor, out=scores)
 
 
-def _weights_gradients(g: Any, weights: Any, query: Any, key: Any) -> tuple[Any, Any, Any]:
+def _weights_gradients(g: Any, weights: Any, query: Any, key: Any, d_key: Any = None) -> tuple[Any, Any, Any]:
+    """The key's is added to `d_key`, in place."""
     d_scores = softmax_gradient(g, weights)
-    return d_scores @ key, d_scores.swapaxes(-1, -2) @ query, d_scores
+    return product(d_scores, key), product(d_scores.swapaxes(-1, -2), query, d_key, out=d_key), d_scores
 
 
 _weights = operation(
@@ -60,9 +62,11 @@ _weights = operation(
 """From scaled queries. With a `first_row`, the number of the first query, none sees a later key."""
 
 
-def _tile_gradients(g: Any, weights: Any, query: Any, key: Any, value: Any) -> tuple[Any, Any, Any]:
-    d_query, d_key, _ = _weights_gradients(g @ value.swapaxes(-1, -2), weights, query, key)
-    return d_query, d_key, weights.swapaxes(-1, -2) @ g
+def _tile_gradients(
+    g: Any, weights: Any, query: Any, key: Any, value: Any, d_key: Any = None, d_value: Any = None
+) -> tuple[Any, Any, Any]:
+    d_query, d_key, _ = _weights_gradients(product(g, value.swapaxes(-1, -2)), weights, query, key, d_key)
+    return d_query, d_key, product(weights.swapaxes(-1, -2), g, d_value, out=d_value)
 
 
 def _tiles(
@@ -83,22 +87,18 @@ def _tiles(
         for row in range(0, length, rows):
             seen = slice(row + rows if is_causal else None)
             here = np.s_[group, :, row : row + rows]
-            scaled = _scaled(query[here], scale, None, out=xp.empty(query[here].shape, query.dtype))
+            scaled = _scaled(query[here], scale, out=empty_beside(query, query[here].shape))
             own_mask = None if mask is None else mask[(*here, seen)]
             given = scaled, key[group, :, seen], own_mask, row if is_causal else None
             yield here, np.s_[group, :, seen], given, value[group, :, seen]
 
 
-def _attend_forward(query: Array, key: Array, value: Array, *options: Any) -> tuple[Array, list[Array]]:
+def _attend_forward(query: Array, key: Array, value: Array, *options: Any) -> Array:
     # In the query's memory order, the heads can be joined again with no copy.
-    out = devices.array_module(query).empty_like(query, shape=(*query.shape[:3], value.shape[3]))
-    kept, keeps = [], key.shape[2] <= _WORTH_KEEPING * value.shape[3]
+    out = empty_like(query, (*query.shape[:3], value.shape[3]))
     for here, _, given, values in _tiles(query, key, value, *options):
-        weights = _weights_forward(*given)
-        out[here] = weights @ values
-        if keeps:
-            kept.append(weights)
-    return out, kept
+        product(_weights_forward(*given), values, out=out[here])
+    return out
 
 
 def _attend_gradients(
@@ -111,27 +111,22 @@ def _attend_gradients(
     mask: Array | None,
     scale: float,
     is_causal: bool,
-    kept: list[Array],
 ) -> tuple[Any, Any, Any]:
     if any(map(is_tracked, (g, query, key, value))):
         query = query * scale
         weights = _weights(query, key, mask, 0 if is_causal else None)
         d_query, d_key, d_value = _tile_gradients(g, weights, query, key, value)
         return d_query * scale, d_key, d_value
-    xp = devices.array_module(query)
-    d_query, d_key, d_value = xp.empty_like(query), xp.zeros_like(key), xp.zeros_like(value)
-    for number, (here, seen, given, values) in enumerate(_tiles(query, key, value, mask, scale, is_causal)):
-        weights = kept[number] if kept else _weights_forward(*given)
-        parts = _tile_gradients(g[here], weights, *given[:2], values)
-        _scaled(parts[0], scale, None, out=d_query[here])
-        for part, total in zip(parts[1:], (d_key[seen], d_value[seen]), strict=True):
-            _scaled(part, 1.0, total, out=total)
+    d_query, d_key, d_value = map(empty_like, (query, key, value))
+    d_key[...] = d_value[...] = 0
+    for here, seen, given, values in _tiles(query, key, value, mask, scale, is_causal):
+        weights = _weights_forward(*given)
+        d_scaled, _, _ = _tile_gradients(g[here], weights, *given[:2], values, d_key[seen], d_value[seen])
+        _scaled(d_scaled, scale, out=d_query[here])
     return d_query, d_key, d_value
 
 
-_attend = operation(
-    "attention", _attend_forward, fused=_attend_gradients, reads="query key value mask", saves=True
-)
+_attend = operation("attention", _attend_forward, fused=_attend_gradients, reads="query key value mask")
 
 
 def attend(

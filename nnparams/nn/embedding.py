@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from nnparams import arguments, devices
+import numpy as np
+
+from nnparams import arguments, buffers, devices
 from nnparams.autodiff import Scattered, masked, operation, raw
 from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
@@ -19,13 +21,14 @@ def _table_rule(g: Any, z: Any, table: Any, indices: Array, padding: int | None)
     return Scattered(g, (indices,), table.shape)
 
 
-_look_up = operation(
-    "embedding",
-    lambda table, indices, _: table.take(indices, axis=0),
-    _table_rule,
-    reads="indices",
-    private="indices",
-)
+def _rows_at(table: Array, indices: Array, padding: int | None) -> Array:
+    if type(table) is not np.ndarray:
+        return table.take(indices, axis=0)
+    # The indices have been checked, and any other mode would copy through a buffer.
+    return table.take(indices, 0, buffers.empty((*indices.shape, table.shape[1]), table.dtype), "clip")
+
+
+_look_up = operation("embedding", _rows_at, _table_rule, reads="indices", private="indices")
 
 
 class Embedding(Layer):

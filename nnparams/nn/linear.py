@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnparams import arguments
+from nnparams import arguments, jit
 from nnparams.autodiff import operation, raw
-from nnparams.devices import Array
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
-from nnparams.nn.blas import product
+from nnparams.jit.products import product
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
 from nnparams.nn.layer import Layer
 from nnparams.nn.module import Module
 from nnparams.random import RngLike
 
+_FEWEST_FOR_KERNEL = 1 << 14  # elements
+_sums = jit.rowwise(jit.row_sum)
 
-def _forward(x: Array, weight: Array, bias: Array | None) -> Array:
-    out = product(x, weight.T)
-    if bias is not None:
-        out += bias
-    return out
+
+def column_sums(g: Any) -> Any:
+    """The gradient of a bias."""
+    if type(g) is not np.ndarray:
+        return g.sum(axis=0)
+    return np.add.reduce(g) if g.size < _FEWEST_FOR_KERNEL else _sums(g, axis=0)[0]
 
 
 def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
@@ -34,10 +36,10 @@ def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:
 _linear = in_working_precision(
     operation(
         "linear",
-        _forward,
+        lambda x, weight, bias: product(x, weight.T, bias),
         _input_rule,
         lambda g, z, x, *_: product(g.T, x),
-        lambda g, *_: np.add.reduce(g) if type(g) is np.ndarray else g.sum(axis=0),
+        lambda g, *_: column_sums(g),
         reads=("weight", "x", ""),
     )
 )

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnparams import threads
 from nnparams.autodiff import is_tracked, operation
 from nnparams.buffers import empty_beside
 from nnparams.devices import Array
-from nnparams.nn import blas, cells
+from nnparams.jit.products import product
+from nnparams.nn import cells
 from nnparams.nn.cells import Cell
+from nnparams.nn.linear import column_sums
 
-_WORTH_TRANSPOSING = 16  # steps: BLAS repacks the weight at each, which takes less if it is row-major
+_WORTH_TRANSPOSING = 16  # steps: each product copies the weight, which takes less if it is row-major
 _FEWEST_ROWS, _MOST_STRETCHES = 512, 6  # for the products that give the weights' gradients
 _FIRST_WEIGHT = 4  # among the operation's arguments
 
@@ -68,14 +69,14 @@ def _run(cell: Cell, from_inputs: Any, state: Any, memory: Any, weights: Weights
         recurrent = recurrent.copy()
     states[0], memories[0] = state, memory
     for t in range(len(kept)):
-        sums = from_inputs[t], weights.bias_ih, states[t] @ recurrent, weights.bias_hh
+        sums = from_inputs[t], weights.bias_ih, product(states[t], recurrent), weights.bias_hh
         _step(advance, cell, (*sums, memories[t]), (kept, t), (memories, t + 1), (outputs, t + 1))
         if weights.weight_hr is not None:
-            states[t + 1] = outputs[t + 1] @ weights.weight_hr.T
+            states[t + 1] = product(outputs[t + 1], weights.weight_hr.T)
 
 
-def _from_inputs(x: Any, weights: Weights) -> Any:
-    return _by_time(blas.product(_rows(x), weights.weight_ih.T), x)
+def _from_inputs(x: Any, weights: Weights, out: Any = None) -> Any:
+    return _by_time(product(_rows(x), weights.weight_ih.T, out=out), x)
 
 
 def _states(packed: Any, x: Any, state: Any) -> Any:
@@ -85,17 +86,17 @@ def _states(packed: Any, x: Any, state: Any) -> Any:
 def _forward(cell: Cell, x: Array, state: Array, memory: Array, *parameters: Array) -> tuple[Array, _History]:
     """The result is flat: every state, and then the last memory."""
     weights, steps = Weights(*parameters), len(x)
-    from_inputs = _from_inputs(x, weights)
     packed = empty_beside(x, ((steps + 1) * state.size + memory.size,))
     states, (batch, hidden) = _states(packed, x, state), memory.shape
     history = _History(
         states,
         empty_beside(x, (steps + 1, batch, hidden)) if cell.has_own_memory else states,
-        from_inputs if cell.gates == cells.KEPT else empty_beside(x, (steps, batch, cells.KEPT * hidden)),
+        empty_beside(x, (steps, batch, cells.KEPT * hidden)),
         states if weights.weight_hr is None else empty_beside(x, (steps + 1, batch, hidden)),
     )
-    with threads.limit(1):  # between two products, the other cores are held by BLAS's threads
-        _run(cell, from_inputs, state, memory, weights, history)
+    # Each step reads its sums from the inputs, and then writes what it keeps over them.
+    from_inputs = _from_inputs(x, weights, _rows(history.kept)[:, : cell.gates * hidden])
+    _run(cell, from_inputs, state, memory, weights, history)
     packed[states.size :] = history.memories[-1].ravel()
     return packed, history
 
@@ -132,33 +133,27 @@ def _gradients(
         for t in reversed(range(start, stop)):
             d_output, at = d_state, t - start
             if d_states is not None:
-                d_states[at], d_output = d_state, d_state @ projection
+                d_states[at], d_output = d_state, product(d_state, projection)
             given = d_output, d_memory[0], history.kept[t], history.memories[t], history.memories[t + 1]
             _step(retreat, cell, given, (d_from_inputs, at), (d_from_states, at), (d_memory, 0))
-            d_state = d_from_states[at] @ weights.weight_hh + g_states[t]
+            d_state = product(d_from_states[at], weights.weight_hh, g_states[t])
         if wanted[1]:
-            d_x.append(_by_time(_rows(d_from_inputs) @ weights.weight_ih, x[start:stop]))
+            d_x.append(_by_time(product(_rows(d_from_inputs), weights.weight_ih), x[start:stop]))
         # Each parameter makes a series from another, or is a bias added to it.
         made = Weights(d_from_inputs, d_from_states, d_from_inputs, d_from_states, d_states)
         read = Weights(
             x[start:stop], history.states[start:stop], None, None, history.outputs[start + 1 : stop + 1]
         )
         for place, (d_made, source) in enumerate(zip(made, read, strict=True), _FIRST_WEIGHT):
-            if wanted[place]:
-                part = _rows(d_made).sum(axis=0) if source is None else _rows(d_made).T @ _rows(source)
-                if place in totals:
-                    part += totals[place]
-                totals[place] = part
+            if wanted[place] and source is None:
+                totals[place] = column_sums(_rows(d_made)) + totals.get(place, 0)
+            elif wanted[place]:
+                totals[place] = product(_rows(d_made).T, _rows(source), totals.get(place), totals.get(place))
     whole = np.concatenate(d_x[::-1]) if len(d_x) > 1 else d_x and d_x[0]
     return [None, whole, d_state, d_memory[0], *map(totals.get, range(_FIRST_WEIGHT, len(wanted)))]
 
 
-def _gradients_on_one_thread(*args: Any) -> list[Any]:
-    with threads.limit(1):
-        return _gradients(*args)
-
-
-_recur = operation("recurrence", _forward, fused=_gradients_on_one_thread, saves=True)
+_recur = operation("recurrence", _forward, fused=_gradients, saves=True)
 
 
 def recur(cell: Cell, x: Any, state: Any, memory: Any, weights: Weights) -> tuple[Any, Any]:

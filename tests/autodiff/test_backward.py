@@ -227,3 +227,18 @@ def test_a_signal_handler_may_write_a_variable():
         print(w.item())
     """
     assert run_python(program) == "12.0"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_gradients_that_meet_add_up(dtype):
+    generator = np.random.default_rng(0)
+    values, rows = generator.integers(9, size=(400, 200)).astype(dtype), generator.integers(-400, 400, 900)
+    x = parameter(values)
+    doubled = x + x.T.copy().T
+    np.testing.assert_array_equal(doubled.data, 2 * values, strict=True)
+    ((doubled[rows] * values[rows]).sum() + (doubled[:, 20:] + x[:, :-20]).sum() + doubled.sum()).backward()
+    expected = np.full_like(values, 2)
+    np.add.at(expected, rows, 2 * values[rows])
+    expected[:, 20:] += 2
+    expected[:, :-20] += 1
+    np.testing.assert_array_equal(x.grad, expected, strict=True)

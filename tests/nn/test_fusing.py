@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from nnparams import devices, init, nn, parameter, seed
-from nnparams.nn.blas import product
 from tests.gpu.comparing import assert_alike
 from tests.nn.cases import FUNCTIONS, LAYERS, close, copy_into, sample
 from tests.support import assert_same_bits
@@ -118,7 +117,9 @@ def test_no_result_depends_on_the_thread_count(monkeypatch):
     for count in 1, 3:
         monkeypatch.setattr("nnparams.threads.count", lambda count=count: count)
         x = parameter(sample(600, 500).astype("f"))
-        model = nn.Sequential(nn.LayerNorm(500), nn.GELU(), nn.Dropout(rng=0), nn.BatchNorm(500))
+        model = nn.Sequential(
+            nn.Linear(500, 500, rng=0), nn.LayerNorm(500), nn.GELU(), nn.Dropout(rng=0), nn.BatchNorm(500)
+        )
         nn.cross_entropy(model(x), np.arange(600) % 500).backward()
         found.append([weight.grad for weight in (x, *model.parameters())])
     for pair in zip(*found, strict=True):
@@ -128,11 +129,3 @@ def test_no_result_depends_on_the_thread_count(monkeypatch):
 @pytest.mark.parametrize("dtype", [">f2", ">f4", ">f8"])
 def test_data_in_the_other_byte_order_is_read(dtype):
     assert_same_bits(nn.relu(np.array([-1, 2], dtype)), np.array([0, 2], dtype[1:]))
-
-
-@pytest.mark.parametrize(
-    "shapes", [((64, 1024), (1024, 10)), ((10, 64), (64, 2049)), ((1, 700_000), (700_000, 1))]
-)
-def test_a_small_product_is_right_in_pieces(shapes):
-    a, b = (sample(*shape) for shape in shapes)
-    np.testing.assert_allclose(product(a, b), a @ b, atol=1e-9)

@@ -1,4 +1,4 @@
-"""Matrix and tensor products. Half precision is multiplied in float32, which BLAS can do."""
+"""Matrix and tensor products. Half precision is multiplied in float32."""
 
 import collections
 import math
@@ -13,6 +13,7 @@ from nnparams.autodiff.arrays import cast, on_device_of, widen
 from nnparams.autodiff.dispatch import UnsupportedArgument, decline, implements, raw
 from nnparams.autodiff.operands import operands
 from nnparams.autodiff.operation import operation
+from nnparams.jit.products import product
 
 # From this many elements in an operand, planning an einsum as matrix products repays its own time.
 _WORTH_PLANNING = 4096
@@ -31,8 +32,8 @@ def _product(x: Any, y: Any) -> Any:
     if is_narrow and x.dtype == y.dtype and dtypes.is_half(x.dtype):
         return cast(_product(widen(x), widen(y)), x.dtype)
     if is_stack_by_matrix:  # one large product is faster than many small ones
-        return (_rows(x) @ y).reshape(*x.shape[:-1], y.shape[1])
-    return x @ y
+        return product(_rows(x), y).reshape(*x.shape[:-1], y.shape[1])
+    return product(x, y)
 
 
 def _is_transposed(matrix: Any) -> bool:
@@ -128,8 +129,8 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
         raise UnsupportedArgument("vectors whose length is not 3")
     (ax, ay, az), (bx, by, bz) = ([widen(x[..., place]) for place in range(3)] for x in (a, b))
     with on_device_of(raw(a)):
-        product = np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc)
-    return cast(product, a.dtype) if a.dtype == b.dtype and dtypes.is_half(a.dtype) else product
+        result = np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axisc)
+    return cast(result, a.dtype) if a.dtype == b.dtype and dtypes.is_half(a.dtype) else result
 
 
 @implements(np.einsum)

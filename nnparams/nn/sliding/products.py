@@ -1,12 +1,10 @@
 """Convolution, its transpose, and its weight's gradient. The rules of each are the other two.
 
-Each takes the quickest way that fits: a kernel for single channels, the CPU's tiles, or BLAS on a band of
-patches at a time. The choice depends only on the shapes and the device, and no way keeps any patches.
+Each takes the quickest way that fits: a kernel for single channels, the CPU's tiles, or a product with a
+band of patches at a time. The choice depends only on the shapes and the device, and no way keeps any patches.
 """
 
-import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +13,7 @@ from nnparams.autodiff import operation
 from nnparams.autodiff.arrays import spread
 from nnparams.buffers import empty_beside
 from nnparams.devices import Array
-from nnparams.nn import blas
+from nnparams.jit.products import product
 from nnparams.nn.sliding import channelwise, tiles
 from nnparams.nn.sliding.windows import Stencil, as_images, as_rows, new_rows
 
@@ -75,7 +73,7 @@ def _filtered(x: Array, weight: Array, bias: Array | None, window: Stencil, grou
         tiles.filter_rows(window, x, xp.ascontiguousarray(filters), bias, out=out)
     else:
         for patches, place in _patches(window, x, groups):
-            xp.matmul(filters, patches, out=_matrices(out, groups)[:, :, place])
+            product(filters, patches, out=_matrices(out, groups)[:, :, place])
         _with_bias(out, bias)
     return out
 
@@ -95,7 +93,7 @@ def _filtered_back(g: Array, weight: Array, bias: Array | None, window: Stencil,
         return _with_bias(out, bias)
     out[...] = 0 if bias is None else bias[:, None, None]
     for band, place in _bands(window, out):
-        patches = blas.product(filters.swapaxes(1, 2), _matrices(g, groups)[:, :, place])
+        patches = product(filters.swapaxes(1, 2), _matrices(g, groups)[:, :, place])
         patches = patches.reshape(len(out), band.taps, band.positions[0], band.columns)
         channelwise.spread(band, patches, None, None, None, out=out, walk=band.walk(g))
     return out
@@ -110,11 +108,10 @@ def _matched(x: Array, g: Array, window: Stencil, groups: int) -> Array:
         return out
     if _may_tile(window, x) and tiles.can_match(window):
         return tiles.match_rows(window, x, g, groups)
-    products = (
-        _matrices(g, groups)[:, :, place] @ patches.swapaxes(1, 2)
-        for patches, place in _patches(window, x, groups)
-    )
-    return functools.reduce(operator.iadd, products)
+    total = None
+    for patches, place in _patches(window, x, groups):
+        total = product(_matrices(g, groups)[:, :, place], patches.swapaxes(1, 2), total, out=total)
+    return total
 
 
 def _convolve(x: Array, weight: Array, bias: Array | None, window: Stencil, groups: int) -> Array:
