@@ -4,6 +4,7 @@ A cell gets each gate's sum from the input and from the state, and its memory. I
 will need, its next memory and its output. A GRU's memory is its output.
 """
 
+import functools
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,7 @@ LSTM_CELL = Cell(GATES["LSTM"], _lstm, _lstm_gradient, has_own_memory=True, adds
 GRU_CELL = Cell(GATES["GRU"], _gru, _gru_gradient, has_own_memory=False, adds_sums=False)
 
 
-@jit.kernel
+@functools.partial(jit.kernel, effort=4)
 def advance(*views: Any, cell: Cell) -> None:
     """From each of the two sums with its bias, and the memory, to what is kept, the memory and the output."""
     from_input, input_bias, from_state, state_bias, before, kept, after, output = views
@@ -98,7 +99,7 @@ def advance_tracked(*arrays: Any, cell: Cell) -> tuple[Any, ...]:
     return np.concatenate(kept, axis=1), after, output
 
 
-@jit.kernel
+@functools.partial(jit.kernel, effort=4)
 def retreat(*views: Any, cell: Cell) -> None:
     """`cell.gradient`. Over many steps a gradient fades, and subnormals would slow every product."""
     d_output, d_after, kept, before, after, d_from_input, d_from_state, d_before = views
