@@ -3,7 +3,8 @@ from functools import partial
 from typing import NamedTuple
 
 OURS = "nnparams"
-REFERENCES = FILL, PRODUCTS, WARM = "plain fill", "matrix products alone", "warm cache"
+FILL, PRODUCTS, WARM, LIVE = "plain fill", "matrix products alone", "warm cache", "PyTorch's live tensors"
+REFERENCES = FILL, PRODUCTS, WARM, LIVE
 """Contestants that show how much room is left. They are reported, but are not peers."""
 SECONDS, BYTES = "seconds", "bytes"
 

@@ -1,5 +1,6 @@
 """Models from `transformers`, each with its own initialization."""
 
+import itertools
 import tempfile
 from functools import partial
 
@@ -69,28 +70,42 @@ def in_a_folder(write):
         write(folder)
 
 
+PLANS = {
+    f"deferred and a printed plan, {name}": {
+        OURS: ready(lambda build: str(plan(deferred(build))), build),
+        "a bare meta build": ready(on_meta, build),
+    }
+    for name, build in (("Llama 70B", large_llama), ("DeepSeek-V3 671B", deepseek))
+}
+CHECKPOINTS = {
+    "write_checkpoint, Llama 1.1B in bfloat16": {
+        OURS: ready(
+            in_a_folder, lambda folder: write_checkpoint(deferred(llama), folder, rng=0, progress=False)
+        ),
+        "save_pretrained": ready(in_a_folder, lambda folder: llama().save_pretrained(folder)),
+    }
+}
+HEAVY = {
+    **PLANS,
+    **CHECKPOINTS,
+    f"deferred, fully_shard and initialize, Llama 70B on one rank of {RANKS}": {
+        OURS: ready(sharded_llama),
+        "one tensor of that size": ready(one_tensor_of_a_ranks_size),
+    },
+}
+"""The jobs whose memory is measured."""
+
+
 def jobs():
     models = {"GPT-2 124M": gpt2, "Llama 1.1B in bfloat16": llama, "BERT 110M": bert, "ResNet-50": resnet}
     for name, build in models.items():
         peers = {"meta, init_weights": ready(by_init_weights, build), "ordinary build": ready(build)}
         yield Job(f"deferred and initialize, {name}", {OURS: ready(by_record, build), **peers})
 
-    for name, build in ("Llama 70B", large_llama), ("DeepSeek-V3 671B", deepseek):
-        ours = ready(lambda build: str(plan(deferred(build))), build)
-        yield Job(
-            f"deferred and a printed plan, {name}", {OURS: ours, "a bare meta build": ready(on_meta, build)}
-        )
+    yield from itertools.starmap(Job, (PLANS | CHECKPOINTS).items())
 
     contestants = {
         OURS: lambda: partial(initialize, sharded_llama(), rng=0),
         "one fill of that size": one_tensor_of_a_ranks_size,
     }
     yield Job(f"initialize in place, Llama 70B on one rank of {RANKS}", contestants)
-
-    contestants = {
-        OURS: ready(
-            in_a_folder, lambda folder: write_checkpoint(deferred(llama), folder, rng=0, progress=False)
-        ),
-        "save_pretrained": ready(in_a_folder, lambda folder: llama().save_pretrained(folder)),
-    }
-    yield Job("write_checkpoint, Llama 1.1B in bfloat16", contestants)

@@ -19,13 +19,13 @@ from nnparams.jit.maths import at_least, at_most
 from nnparams.jit.panels import LINE, Panel, pieces, tiles
 from nnparams.jit.parallelism import divide, parallel
 from nnparams.jit.tracing import current
-from nnparams.jit.values import Value, halves, interleave
+from nnparams.jit.values import Value, halves, interleave, where
 from nnparams.jit.views import View
 
 _FEWEST_MULTIPLICATIONS = 1 << 18  # for fewer, NumPy's call is quicker, and wakes none of BLAS's threads
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4, 8  # a thinner product would leave most of a tile idle
 _DEPTH = 256  # terms in a panel. Each panel's sum starts from zero, which keeps rounding errors small
-_SHORTEST_BLOCK, _TALLEST_BLOCK = 96, 512  # rows, for which one panel is filled
+_SHORTEST_BLOCK, _SHORT_BLOCK, _TALLEST_BLOCK = 32, 96, 512  # rows, for which one panel is filled
 
 Corner = tuple[Sequence[Value], Value, Value]
 """A matrix's place in its stack, a row and a column."""
@@ -66,7 +66,8 @@ def _fill_by_columns(panel: Panel, lines: int, b: View, corner: Corner, count: V
 def _count_blocks(rows: Value, strips: Value) -> Value:
     """Enough to keep every thread busy to the end. No sum depends on the number."""
     wanted = pieces(current().tasks, 2 * strips)
-    return at_least(at_most(wanted, rows // _SHORTEST_BLOCK), pieces(rows, _TALLEST_BLOCK))
+    shortest = where(strips > 2, _SHORT_BLOCK, _SHORTEST_BLOCK)
+    return at_least(at_most(wanted, rows // shortest), pieces(rows, _TALLEST_BLOCK))
 
 
 @functools.partial(kernel, effort=3)
