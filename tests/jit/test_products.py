@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nnparams import threads
+from nnparams.autodiff.arrays import on_device_of
 from nnparams.jit import loading, products
 from nnparams.jit.products import product
 from tests.support import assert_same_bits, run_python
@@ -52,8 +53,9 @@ def test_a_bias_or_a_total_is_added_once_and_nothing_else_is_written(put, rows):
     a, b, bias = integers(rows, 600), integers(600, 70), integers(70)
     frame, expected = put(np.ones((rows + 2, 72), "f")), np.ones((rows + 2, 72), "f")
     inside = frame[1:-1, 1:-1]
-    assert product(put(a), put(b), put(bias), out=inside) is inside
-    assert product(put(a), put(b), inside, out=inside) is inside
+    with on_device_of(frame):
+        assert product(put(a), put(b), put(bias), out=inside) is inside
+        assert product(put(a), put(b), inside, out=inside) is inside
     expected[1:-1, 1:-1] = 2 * a @ b + bias
     assert_same_bits(frame, expected)
 
