@@ -1,6 +1,5 @@
 """Checks of what users pass. Each returns the argument in one standard form."""
 
-import difflib
 import math
 import numbers
 import operator
@@ -94,6 +93,8 @@ def choice(name: str, value: Any, choices: Collection[str]) -> str:
     spellings = {squeezed(option): option for option in choices}
     if isinstance(value, str) and squeezed(value) in spellings:
         return spellings[squeezed(value)]
+    import difflib  # only errors need it
+
     nearest = [spellings[near] for near in difflib.get_close_matches(squeezed(str(value)), spellings)]
     guess = f"did you mean {' or '.join(map(repr, nearest))}? The" if nearest else "the"
     raise ValueError(f"{name}={value!r} is unknown; {guess} choices are {', '.join(choices)}")

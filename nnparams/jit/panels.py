@@ -5,12 +5,12 @@ numbers at a time. Lanes are never added to each other, so no sum depends on the
 a register.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from nnparams.jit.control import Cell, loop
+from nnparams.jit.control import Cell, loop, when
 from nnparams.jit.maths import at_least, at_most, fma
 from nnparams.jit.memory import Pointer
-from nnparams.jit.values import Operand, Type, Value, consecutive, where
+from nnparams.jit.values import Operand, Type, Value, consecutive, halves, interleave, where
 
 LINE = 64  # bytes: two of AVX2's 16 registers, so that six lines of sums leave four for the factors
 
@@ -28,6 +28,30 @@ class Panel:
 
     def cell(self, initial: Operand = 0) -> Cell:
         return Cell(initial, self.type, self.width)
+
+    def numbers(self, first: Value, end: Value) -> list[Value]:
+        """One for each lane, from `first` on. The last below `end` repeats."""
+        return [at_most(first + lane, end - 1) for lane in range(self.width)]
+
+    def turned(
+        self, read: Callable[[Value, Value], Value], rows: Sequence[Value], count: Value
+    ) -> Iterator[tuple[Value, Value]]:
+        """A loop over `count` columns, or a few more of zeros: each one's number, and its items in `rows`.
+
+        `read(row, columns)` gives a run of a row. Squares of those are transposed in registers.
+        """
+        half = self.width // 2
+        for first in loop(0, count, self.width):
+            square = [self.cell() for _ in rows]
+            with when(first + self.lane < count):
+                for row, items in zip(rows, square, strict=True):
+                    items.value = read(row, first + self.lane)
+            lines = [items.value for items in square]
+            for _ in range(half.bit_length()):
+                pairs = zip(lines[:half], lines[half:], strict=True)
+                lines = [part for pair in pairs for part in halves(interleave(*pair))]
+            for offset, line in enumerate(lines):
+                yield first + offset, line
 
     def add_products(self, sums: Sequence[Cell], line: Value, factors: Sequence[Value]) -> None:
         vector = self[line]

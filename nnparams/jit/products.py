@@ -19,7 +19,7 @@ from nnparams.jit.maths import at_least, at_most
 from nnparams.jit.panels import LINE, Panel, pieces, tiles
 from nnparams.jit.parallelism import divide, parallel
 from nnparams.jit.tracing import current
-from nnparams.jit.values import Value, halves, interleave, where
+from nnparams.jit.values import Value, where
 from nnparams.jit.views import View
 
 _FEWEST_MULTIPLICATIONS = 1 << 18  # for fewer, NumPy's call is quicker, and wakes none of BLAS's threads
@@ -29,14 +29,6 @@ _SHORTEST_BLOCK, _SHORT_BLOCK, _TALLEST_BLOCK = 32, 96, 512  # rows, for which o
 
 Corner = tuple[Sequence[Value], Value, Value]
 """A matrix's place in its stack, a row and a column."""
-
-
-def _transposed(lines: list[Value]) -> list[Value]:
-    half = len(lines) // 2
-    for _ in range(half.bit_length()):
-        pairs = zip(lines[:half], lines[half:], strict=True)
-        lines = [part for pair in pairs for part in halves(interleave(*pair))]
-    return lines
 
 
 def _fill_by_rows(panel: Panel, lines: int, b: View, corner: Corner, count: Value) -> None:
@@ -50,17 +42,12 @@ def _fill_by_rows(panel: Panel, lines: int, b: View, corner: Corner, count: Valu
 
 
 def _fill_by_columns(panel: Panel, lines: int, b: View, corner: Corner, count: Value) -> None:
-    """For a `b` whose columns lie along memory: squares are read, and turned in registers."""
+    """For a `b` whose columns lie along memory."""
     at, top, left = corner
     for line in loop(lines):
-        columns = [at_most(left + line * panel.width + lane, b.shape[-1] - 1) for lane in range(panel.width)]
-        for row in loop(0, count, panel.width):
-            square = [panel.cell() for _ in columns]
-            with when(row + panel.lane < count):
-                for column, items in zip(columns, square, strict=True):
-                    items.value = b[*at, top + row + panel.lane, column]
-            for offset, turned in enumerate(_transposed([items.value for items in square])):
-                panel[(row + offset) * lines + line] = turned
+        columns = panel.numbers(left + line * panel.width, b.shape[-1])
+        for row, items in panel.turned(lambda column, row: b[*at, top + row, column], columns, count):
+            panel[row * lines + line] = items
 
 
 def _count_blocks(rows: Value, strips: Value) -> Value:

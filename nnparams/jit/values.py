@@ -47,7 +47,8 @@ def _operator(function: Callable[[Operand, Operand], "Value"]) -> tuple[Any, Any
 
 def _instruction(**by_kind: str) -> Callable[[Operand, Operand], "Value"]:
     def apply(a: Operand, b: Operand) -> "Value":
-        a, b = unify(a, b)
+        if not (type(a) is type(b) is Value and (a.type, a.lanes, a.weak) == (b.type, b.lanes, b.weak)):
+            a, b = unify(a, b)
         opcode = by_kind.get(a.type.kind)
         if opcode is None:
             raise TypeError(f"{[*by_kind.values()][-1]} is not defined on {a.type.ir}; convert with .to()")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nnparams import devices, nn, parameter, threads
 from nnparams.nn.sliding import products
+from nnparams.nn.sliding.windows import as_rows
 from tests.nn.cases import close, copy_into, sample
 from tests.support import assert_same_bits, traced_memory
 
@@ -133,3 +134,11 @@ def test_a_convolution_holds_no_patches():
     with traced_memory() as memory:
         layer(x)
     assert memory.peak < 2.5 * x.data.nbytes
+
+
+@pytest.mark.parametrize("dtype", "fd")
+@pytest.mark.parametrize("shape", [(2, 3, 80, 81), (37, 3, 19, 17), (16, 1, 64, 64), (40_001, 1, 1, 2)])
+def test_large_images_are_turned_batch_last(shape, dtype):
+    images = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+    expected = np.moveaxis(images, 0, -1).reshape(*shape[1:3], -1)
+    np.testing.assert_array_equal(as_rows(images), expected, strict=True)

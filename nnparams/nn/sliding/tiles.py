@@ -15,7 +15,7 @@ from nnparams.jit.panels import LINE, Panel, pieces, tiles
 from nnparams.jit.parallelism import divide
 from nnparams.nn.sliding.windows import Stencil, sliding
 
-_DEEPEST_PANEL = 1280  # lines: 80 KB of stack. For deeper filters, BLAS's own copying costs little
+_DEEPEST_PANEL = 1280  # lines: 80 KB of stack. For deeper filters, making patches costs little
 _LEAST_USE = 0.75  # of the lanes, where a row is not whole lines
 _SPAN = 256  # lines of gradient at a time, which is half of a first-level cache
 _SHORTEST_RUN = 8  # of adjacent pixels, and
@@ -89,6 +89,15 @@ def _runs(window: Stencil, across: Value, start: Value, stop: Value) -> Iterator
             yield column, column + offset
 
 
+def _fill_with_gradients(
+    panel: Panel, g: View, channels: list[Value], row: Value, start: Value, stop: Value
+) -> None:
+    for column, items in panel.turned(
+        lambda channel, at: g[channel, row, start + at], channels, stop - start
+    ):
+        panel[column] = items
+
+
 @_tiled
 def _match(window: Stencil, x: View, g: View, parts: View) -> None:
     """Adds to `parts`, which is `(parts, groups, lines of outputs, inputs, taps, lanes)`."""
@@ -98,10 +107,8 @@ def _match(window: Stencil, x: View, g: View, parts: View) -> None:
         for piece in jit.loop(*(window.positions[0] * spans * (part + end) // count for end in (0, 1))):
             row, span = divide(piece, spans)
             start, stop = span * _SPAN, jit.at_most((span + 1) * _SPAN, window.columns)
-            for lane in jit.loop(panel.width):
-                channel = group * outputs + jit.at_most(line * panel.width + lane, outputs - 1)
-                for column in jit.loop(start, stop):
-                    panel.items[(column - start) * panel.width + lane] = g[channel, row, column]
+            channels = panel.numbers(group * outputs + line * panel.width, (group + 1) * outputs)
+            _fill_with_gradients(panel, g, channels, row, start, stop)
             for tile in tiles(inputs):
                 for tap, down, across in window.every_tap():
                     source = window.row_seen(row, down)

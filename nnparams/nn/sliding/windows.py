@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 from nnparams import devices, dtypes, jit
 from nnparams.autodiff import as_value
-from nnparams.buffers import empty_beside
+from nnparams.buffers import FEWEST_BYTES, empty_beside
 from nnparams.devices import Array
 from nnparams.dtypes import DType
-from nnparams.jit import Value
+from nnparams.jit import Value, View
+from nnparams.jit.panels import Panel, pieces
 from nnparams.jit.parallelism import LANES, divide
 from nnparams.nn.inputs import InputError
 
 Pair = tuple[int, int]
 
 _FEWEST_IMAGES_FOR_LANES = 4  # with fewer, a gather along the row beats a vector that is mostly masked off
+_PIECE = 256  # columns that are transposed at a time
 
 
 class Stencil(NamedTuple):
@@ -119,13 +121,31 @@ def sliding(function: Callable[..., None], effort: int = 2) -> Callable[..., Non
     return call
 
 
+@jit.kernel
+def _transpose(matrix: View, out: View) -> None:
+    (rows, columns), panel = matrix.shape, Panel(matrix.type, 1)
+    for piece, band in jit.parallel(pieces(columns, _PIECE), pieces(rows, panel.width)):
+        _transpose_piece(panel, matrix, out, band * panel.width, piece * _PIECE)
+
+
+def _transpose_piece(panel: Panel, matrix: View, out: View, top: Value, left: Value) -> None:
+    rows, count = panel.numbers(top, matrix.shape[0]), jit.at_most(matrix.shape[1] - left, _PIECE)
+    for column, items in panel.turned(lambda row, at: matrix[row, left + at], rows, count):
+        with jit.when(column < count), jit.when(top + panel.lane < matrix.shape[0]):
+            out[left + column, top + panel.lane] = items
+
+
 def as_rows(images: Array) -> Array:
     """`images` as a kernel sees them. It is a copy only if the batch is not last in memory."""
     batch, channels, height, width = images.shape
     ordered = images.transpose(1, 2, 3, 0)
     if not ordered.flags.c_contiguous:
         scattered, ordered = ordered, empty_beside(images, ordered.shape)
-        ordered[...] = scattered
+        is_large_on_cpu = not devices.is_cuda_array(images) and images.nbytes >= FEWEST_BYTES
+        if is_large_on_cpu and images.flags.c_contiguous and images.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+            _transpose(images.reshape(batch, -1), out=ordered.reshape(-1, batch))
+        else:
+            ordered[...] = scattered
     return ordered.reshape(channels, height, width * batch)
 
 
