@@ -17,7 +17,7 @@ MARK = "<!-- The benchmark command rewrites all that follows. -->"
 HEADINGS = {SECONDS: "Time | Against the fastest peer", BYTES: "Memory | Against the leanest peer"}
 CHARTED = (
     r"(float32|bfloat16) (317×316|3163×3162)|^(glorot|orthogonal (1024×1024|128×128)|sparse 1000×)"
-    r"|GPT(?! of)|Llama|XOR|warm"
+    r"|GPT-2|Llama 1|XOR|warm"
 )
 
 
@@ -81,9 +81,10 @@ def tables(run):
 
 def chart(run):
     every, typical = sections(run), {model.name for model in TYPICAL}
-    rows = [row for rows in every.values() for row in rows if re.search(CHARTED, row.job)]
+    timed = [row for rows in every.values() for row in rows if row.unit == SECONDS]
+    rows = [row for row in timed if re.search(CHARTED, row.job)]
     rows = [*rows, *(row for row in every[TRAINING] if row.job in typical)][::-1]
-    figure = Figure(figsize=(8.5, 1 + 0.25 * len(rows)), layout="constrained")
+    figure = Figure(figsize=(9.5, 1 + 0.25 * len(rows)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
         range(len(rows)), [row.lead for row in rows], color="#3b78b5", tick_label=[row.job for row in rows]

@@ -22,7 +22,7 @@ SECTIONS = {
     "Laws by `map`, and complex ones": composition.jobs,
     "Compositions, against their parts": composition.jobs_against_parts,
     "PyTorch models with their own initialization": deferred.jobs,
-    "Their peak memory, beyond the imports": footprints.model_memory_jobs,
+    "Peak memory of those jobs, beyond the imports": footprints.model_memory_jobs,
     "Adapters": adapters.jobs,
     "Flax models": flax_models.jobs,
     "Kernels": kernels.jobs,
