@@ -9,6 +9,7 @@ import textwrap
 import tracemalloc
 import types
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ def traced_memory():
     memory = types.SimpleNamespace()
     tracemalloc.start()
     try:
-        yield memory
+        with mock.patch("nnparams.buffers._users", set()):  # another test's optimizer would hide allocations
+            yield memory
         memory.held, memory.peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
