@@ -151,6 +151,11 @@ def window(value: Window | slice | None, whole: Shape) -> tuple[Shape, Shape]:
     return tuple(span.start for span in ranges), tuple(map(len, ranges))
 
 
+def window_at(start: Shape, size: Shape) -> Window:
+    """The inverse of `window`."""
+    return tuple(slice(begin, begin + extent) for begin, extent in zip(start, size, strict=True))
+
+
 def nested(name: str, value: Any) -> Any:
     """`value`, if its dicts, lists and tuples nest at most `DEEPEST` deep, and so are safe to recurse on."""
     level = [value]

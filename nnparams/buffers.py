@@ -53,6 +53,12 @@ def release() -> None:
     _gaps, _returned = [], []
 
 
+def aligned(shape: Shape, dtype: np.dtype[Any]) -> np.ndarray:
+    """An empty array in fresh memory, which starts on a cache line."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _LINE)
+
+
 def empty(shape: Any, dtype: np.dtype[Any]) -> np.ndarray:
     """`numpy.empty`."""
     count = math.prod(shape)
@@ -98,8 +104,7 @@ def _take(gaps: list[_Span], returned: list[_Span], size: int) -> _Span:
     ]
     if not fits:
         _drop_idle_slabs(gaps, size)
-        memory = np.empty(size + _LINE, np.uint8)
-        return _Span(memory[-memory.ctypes.data % _LINE :][:size].data, 0, size)
+        return _Span(aligned((size,), np.dtype(np.uint8)).data, 0, size)
     gap = gaps.pop(-min(fits)[1])
     if gap.size > size:
         gaps.append(_Span(gap.slab, gap.start + size, gap.size - size))

@@ -14,6 +14,7 @@ INEXACT_NAMES = NAMES + COMPLEX_NAMES
 INTEGER_NAMES = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+WORKING = FLOAT32, FLOAT64
 
 
 def resolve(dtype: DTypeLike, names: tuple[str, ...] = NAMES) -> DType:

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import buffers, jit
-
-_REALS = np.dtype(np.float32), np.dtype(np.float64)
+from nnparams import buffers, dtypes, jit
 
 
 @jit.elementwise
@@ -17,7 +15,7 @@ def _plus(x: Any, y: Any) -> Any:
 def add(x: Any, y: Any, out: Any = None) -> Any:
     """`numpy.add`. Large arrays are added on every core, into the step's buffers."""
     is_large = type(x) is type(y) is np.ndarray and x.nbytes >= buffers.FEWEST_BYTES
-    if is_large and x.shape == y.shape and x.dtype == y.dtype and x.dtype in _REALS:
+    if is_large and x.shape == y.shape and x.dtype == y.dtype and x.dtype in dtypes.WORKING:
         return _plus(x, y, out=() if out is None else out)
     return np.add(x, y) if out is None else np.add(x, y, out=out)
 

@@ -43,13 +43,6 @@ def beside(value: Any, like: Array) -> Any:
     return value
 
 
-def is_broadcast(array: Array) -> bool:
-    """Whether several of its elements are one place in memory."""
-    if 0 not in array.strides or not array.size:
-        return False
-    return any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
-
-
 def snapshot(value: Any) -> Any:
     """A copy of the arrays in `value`, and of the lists, tuples and dicts around them."""
     if type(value) is np.ndarray and 0 not in value.strides:
@@ -60,10 +53,9 @@ def snapshot(value: Any) -> Any:
         return {key: snapshot(item) for key, item in value.items()}
     if not devices.is_array(value):
         return value
-    if not is_broadcast(value):
+    if not devices.is_broadcast(value):
         return devices.copy_of(value, "K")
-    unrepeated = value[tuple(slice(None if stride else 1) for stride in value.strides)]
-    return np.broadcast_to(devices.copy_of(unrepeated, "K"), value.shape)
+    return np.broadcast_to(devices.copy_of(devices.unrepeated(value), "K"), value.shape)
 
 
 def zeros(shape: tuple[int, ...], dtype: dtypes.DType, like: Array) -> Array:

@@ -9,7 +9,7 @@ from nnparams import devices, dtypes
 from nnparams.autodiff.adding import add, add_to_rows
 from nnparams.autodiff.arrays import as_array, cast, on_device_of, widen, zeros
 from nnparams.autodiff.dispatch import IMPLEMENTATIONS, is_tracked
-from nnparams.autodiff.indices import BASIC, Index
+from nnparams.autodiff.indices import BASIC, Index, coordinates
 from nnparams.buffers import FEWEST_BYTES
 from nnparams.devices import Array
 
@@ -29,7 +29,7 @@ class Scattered:
         values = self.values
         if type(values) is not np.ndarray:
             return IMPLEMENTATIONS[scatter](self.shape, (self.index,), values)
-        total = zeros(self.shape, dtypes.FLOAT32 if values.itemsize == 2 else values.dtype, values)
+        total = zeros(self.shape, dtypes.working(values.dtype), values)
         add_at(total, self.index, values)
         return total
 
@@ -110,8 +110,7 @@ def _places(array: Array, index: Index) -> Array:
     """Where, in the flattened array, each element of `array[index]` lies."""
     xp, places = devices.array_module(array), 0
     for axis, size in enumerate(array.shape):
-        coordinates = xp.arange(size).reshape((size,) + (1,) * (array.ndim - 1 - axis))
-        places = places * size + xp.broadcast_to(coordinates, array.shape)[index]
+        places = places * size + xp.broadcast_to(coordinates(xp, array.shape, axis), array.shape)[index]
     return as_array(places)
 
 

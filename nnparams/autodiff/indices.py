@@ -21,6 +21,11 @@ def along(axis: int, part: Any) -> Index:
     return (*(slice(None),) * axis, part)
 
 
+def coordinates(xp: Any, shape: tuple[int, ...], axis: int) -> Array:
+    """Each element's index along one axis, counted from the front, in a form that broadcasts to `shape`."""
+    return xp.arange(shape[axis]).reshape((shape[axis],) + (1,) * (len(shape) - 1 - axis))
+
+
 def as_python(counts: Any) -> Any:
     """Sizes, axes or counts as a copy in Python's own types, which alone CuPy takes everywhere."""
     if type(counts) in (list, tuple):

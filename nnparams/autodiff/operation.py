@@ -231,7 +231,7 @@ class Operation:
 
 def _keep_bfloat16(result: Array, values: Sequence[Any]) -> Array:
     """Undo the promotion that some of ml_dtypes' loops make, unless a dtype asked for it."""
-    if result.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64):
+    if result.dtype not in dtypes.WORKING:
         return result
     given = {value.dtype for value in values if devices.is_array(value)}
     given.update(value for value in values if isinstance(value, np.dtype))

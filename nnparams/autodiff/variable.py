@@ -10,7 +10,7 @@ import numpy as np
 
 from nnparams import devices, dtypes, overwrites
 from nnparams.autodiff import recording, tape
-from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, is_broadcast, on_device_of
+from nnparams.autodiff.arrays import as_array, beside, cast, checked_array, on_device_of
 from nnparams.autodiff.bridge import BOX_TYPES, EAGER, EagerBox
 from nnparams.autodiff.dispatch import (
     NotDifferentiableError,
@@ -43,7 +43,7 @@ def _in_place(sign: str, ufunc: np.ufunc) -> Callable[["Variable", Any], "Variab
                 raise _unrecordable(sign, "b needs a gradient")
             other = raw_nested(other)
         data = self._data
-        if is_broadcast(data):  # which CuPy would write to
+        if devices.is_broadcast(data):  # which CuPy would write to
             raise ValueError(f"a {sign}= b cannot write to a broadcast array; write a = a {sign} b")
         with on_device_of(data):
             ufunc(data, beside(other, data), out=data)

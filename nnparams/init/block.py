@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnparams import devices, dtypes
-from nnparams.arguments import Shape, Window
+from nnparams.arguments import Shape, Window, window_at
 from nnparams.devices import Array
 from nnparams.dtypes import DType
 from nnparams.jit import fills
@@ -76,7 +76,7 @@ class Block(NamedTuple):
 
     @property
     def window(self) -> Window:
-        return tuple(slice(begin, begin + size) for begin, size in zip(self.start, self.shape, strict=True))
+        return window_at(self.start, self.shape)
 
     @property
     def view(self) -> Any:

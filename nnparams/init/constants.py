@@ -39,8 +39,7 @@ def broadcaster(block: Block, values: np.ndarray) -> Writer:
             f"value has shape {values.shape}, which does not broadcast to shape={block.whole}; "
             "match its last axes, or give them size 1"
         ) from None
-    once: Any = *(slice(None if stride else 1) for stride in wanted.strides), ...
-    unrepeated = wanted[once]
+    unrepeated = devices.unrepeated(wanted)
 
     def write(out: Array, digest: bytes) -> None:
         out[...] = devices.to_device(unrepeated.astype(block.dtype, copy=False), block.device)

@@ -100,10 +100,7 @@ def device_of(arguments: Sequence[Any], out: Sequence[Array]) -> str:
 def _check_writable(array: Array) -> None:
     if not devices.is_array(array):
         raise TypeError(f"out={array!r} is not an array; pass an array or a tuple of them")
-    repeats = array.size and any(
-        n > 1 and not step for n, step in zip(array.shape, array.strides, strict=True)
-    )
-    if repeats or not getattr(array.flags, "writeable", True):
+    if devices.is_broadcast(array) or not getattr(array.flags, "writeable", True):
         raise ValueError("an array in out is read-only or broadcast; pass array.copy()")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnparams import buffers
+from nnparams import buffers, dtypes
 from nnparams.arguments import Shape
 from nnparams.jit import loading
 from nnparams.jit.control import loop, when
@@ -104,7 +104,7 @@ def _plan(left: Shape, right: Shape, start: Shape | None, itemsize: int) -> tupl
 def product(a: Any, b: Any, start: Any = None, out: Any = None) -> Any:
     """`a @ b + start`, for arrays of any kind. `out` may be `start`, but must not overlap `a` or `b`."""
     is_large = type(a) is type(b) is np.ndarray and b.ndim and a.size * b.shape[-1] >= _FEWEST_MULTIPLICATIONS
-    if is_large and a.dtype == b.dtype and a.dtype in (np.float32, np.float64):
+    if is_large and a.dtype == b.dtype and a.dtype in dtypes.WORKING:
         shape, lines = _plan(a.shape, b.shape, None if start is None else start.shape, a.itemsize)
         if shape and out is None:
             out = buffers.empty(shape, a.dtype)

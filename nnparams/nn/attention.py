@@ -11,6 +11,7 @@ from nnparams.autodiff import as_value, is_tracked, operation, raw
 from nnparams.autodiff.dispatch import needs_gradient
 from nnparams.buffers import empty_beside, empty_like
 from nnparams.devices import Array
+from nnparams.jit import arithmetic
 from nnparams.jit.products import product
 from nnparams.nn.inputs import InputError, in_working_precision, like, moved
 from nnparams.nn.noise import dropout
@@ -35,16 +36,10 @@ def _exponentials(score: Any, mask: Any, row: Any, column: Any, first_row: Any) 
     return numerator, 1 / jit.at_least(jit.row_sum(numerator), 1)
 
 
-@jit.elementwise
-def _scaled(x: Any, factor: Any) -> Any:
-    """NumPy would copy short strided rows through a buffer."""
-    return x * factor
-
-
 def _weights_forward(query: Array, key: Array, mask: Array | None, first_row: int | None) -> Array:
     scores = product(query, key.swapaxes(-1, -2))
     numerators, factor = _exponentials(scores, mask, _ROW, _COLUMN, first_row, out=scores)
-    return _scaled(numerators, factor, out=scores)
+    return arithmetic.scaled(numerators, factor, out=scores)
 
 
 def _weights_gradients(g: Any, weights: Any, query: Any, key: Any, d_key: Any = None) -> tuple[Any, Any, Any]:
@@ -87,7 +82,7 @@ def _tiles(
         for row in range(0, length, rows):
             seen = slice(row + rows if is_causal else None)
             here = np.s_[group, :, row : row + rows]
-            scaled = _scaled(query[here], scale, out=empty_beside(query, query[here].shape))
+            scaled = arithmetic.scaled(query[here], scale, out=empty_beside(query, query[here].shape))
             own_mask = None if mask is None else mask[(*here, seen)]
             given = scaled, key[group, :, seen], own_mask, row if is_causal else None
             yield here, np.s_[group, :, seen], given, value[group, :, seen]
@@ -122,7 +117,7 @@ def _attend_gradients(
     for here, seen, given, values in _tiles(query, key, value, mask, scale, is_causal):
         weights = _weights_forward(*given)
         d_scaled, _, _ = _tile_gradients(g[here], weights, *given[:2], values, d_key[seen], d_value[seen])
-        _scaled(d_scaled, scale, out=d_query[here])
+        arithmetic.scaled(d_scaled, scale, out=d_query[here])
     return d_query, d_key, d_value
 
 

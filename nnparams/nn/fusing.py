@@ -15,6 +15,7 @@ import numpy as np
 from nnparams import devices, jit
 from nnparams.arguments import Shape
 from nnparams.autodiff import is_tracked, operation, raw
+from nnparams.autodiff.indices import coordinates
 from nnparams.jit.rows import Index
 from nnparams.scopes import scoped
 
@@ -201,12 +202,7 @@ def _gradient_kernel(built: _Fused, members: tuple[tuple[int, bool], ...]) -> tu
 
 def _along(index: Index, shape: Shape, like: Any) -> Any:
     """What `jit.indices(axis)` stands for, as an array."""
-    axis = range(len(shape))[index.value or 0]
-    return (
-        devices.array_module(like)
-        .arange(shape[axis])
-        .reshape((shape[axis],) + (1,) * (len(shape) - 1 - axis))
-    )
+    return coordinates(devices.array_module(like), shape, range(len(shape))[index.value or 0])
 
 
 sigmoid = scalar("sigmoid", jit.sigmoid, lambda g, z: (1 - z) * z * g)

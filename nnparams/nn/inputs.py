@@ -11,8 +11,6 @@ from nnparams.autodiff import Variable, as_value, is_tracked, raw
 from nnparams.autodiff.arrays import cast, on_device_of, widen
 from nnparams.devices import Array
 
-_WORKING = dtypes.FLOAT32, dtypes.FLOAT64
-
 
 class InputError(ValueError):
     """A layer cannot take its input. The modules that it passes through add which layer that is."""
@@ -55,7 +53,7 @@ def in_working_precision(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def call(x: Any, /, *args: Any, **kwargs: Any) -> Any:
         data = x._data if type(x) is Variable else raw(x := as_value(x))
-        if type(data) is np.ndarray and data.dtype in _WORKING:
+        if type(data) is np.ndarray and data.dtype in dtypes.WORKING:
             return function(x, *args, **kwargs)
         dtype = data.dtype.newbyteorder("=") if data.dtype.kind == "f" else data.dtype
         dtype = dtype if dtypes.is_float(dtype) else dtypes.FLOAT32

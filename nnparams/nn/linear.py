@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from nnparams import arguments, jit
+from nnparams import arguments
 from nnparams.autodiff import operation, raw
 from nnparams.dtypes import DTypeLike
 from nnparams.init import layer_defaults
 from nnparams.init.registry import InitializerLike
+from nnparams.jit.arithmetic import row_sums
 from nnparams.jit.products import product
 from nnparams.nn.inputs import InputError, as_value, in_working_precision, like
 from nnparams.nn.layer import Layer
@@ -18,14 +19,13 @@ from nnparams.nn.module import Module
 from nnparams.random import RngLike
 
 _FEWEST_FOR_KERNEL = 1 << 14  # elements
-_sums = jit.rowwise(jit.row_sum)
 
 
 def column_sums(g: Any) -> Any:
     """The gradient of a bias."""
     if type(g) is not np.ndarray:
         return g.sum(axis=0)
-    return np.add.reduce(g) if g.size < _FEWEST_FOR_KERNEL else _sums(g, axis=0)[0]
+    return np.add.reduce(g) if g.size < _FEWEST_FOR_KERNEL else row_sums(g, axis=0)[0]
 
 
 def _input_rule(g: Any, z: Any, x: Any, weight: Any, bias: Any) -> Any:

@@ -7,6 +7,7 @@ from nnparams.autodiff import raw
 from nnparams.autodiff.arrays import on_device_of
 from nnparams.devices import Array
 from nnparams.jit import Value
+from nnparams.jit.arithmetic import scaled
 from nnparams.optim.groups import Parameters, distinct
 
 _ROW = 1 << 14  # threads share out rows, but never split one
@@ -16,11 +17,6 @@ _ROW = 1 << 14  # threads share out rows, but never split one
 def _row_squares(g: Value) -> Value:
     g = g.to(jit.FLOAT64)  # an exploding gradient's squares overflow float32
     return jit.row_sum(g * g)
-
-
-@jit.elementwise
-def _scaled(g: Value, scale: Value) -> Value:
-    return g * scale
 
 
 def _squares(gradient: Array) -> list[Array]:
@@ -49,5 +45,5 @@ def clip_grad_norm(params: Parameters, max_norm: float) -> float:
     if math.isfinite(norm) and scale < 1:
         for gradient in gradients:
             overwrites.record(gradient)
-            _scaled(gradient, scale, out=gradient)
+            scaled(gradient, scale, out=gradient)
     return norm

@@ -1,13 +1,12 @@
 """Arrays of which each process computes only its own devices' shards."""
 
 import functools
-import math
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from nnparams import arguments, dtypes, init
+from nnparams import arguments, buffers, dtypes, init
 from nnparams.arguments import Shape, ShapeLike, Window
 from nnparams.dtypes import DType, DTypeLike
 from nnparams.init.block import check_fits
@@ -16,8 +15,6 @@ from nnparams.init.registry import InitializerLike
 from nnparams.interop import seeds
 from nnparams.interop.jax import keys
 from nnparams.random import Key, RngLike
-
-_ALIGNMENT = 64
 
 
 def array(
@@ -54,20 +51,16 @@ def assemble(
 ) -> jax.Array:
     """The array whose shards `compute` gives. Without a sharding, it is not committed to a device."""
     if sharding is None:
-        return jax.device_put(compute(window_at((0,) * len(shape), shape)))
-    shard = functools.cache(lambda *place: compute(window_at(*place)))  # replicas share one computation
+        return jax.device_put(compute(arguments.window_at((0,) * len(shape), shape)))
+    # Replicas share one computation.
+    shard = functools.cache(lambda *place: compute(arguments.window_at(*place)))
     return jax.make_array_from_callback(shape, sharding, lambda index: shard(*arguments.window(index, shape)))
-
-
-def window_at(start: Shape, size: Shape) -> Window:
-    return tuple(slice(begin, begin + extent) for begin, extent in zip(start, size, strict=True))
 
 
 def aligned(shape: Shape, dtype: DType) -> np.ndarray:
     """An empty array, so aligned that JAX's CPU device adopts the memory instead of copying it."""
     check_fits(shape, dtype)
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    return buffers.aligned(shape, dtype)
 
 
 def on_host(

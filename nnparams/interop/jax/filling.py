@@ -90,7 +90,7 @@ def _shard(place: Place, plan: init.Plan, prefix: str, root: Key, window: Window
     out = arrays.aligned(size, old.dtype)
     for local in itertools.product(*map(range, size[:depth])):
         index = tuple(begin + at for begin, at in zip(start, local, strict=False))
-        layer = out[arrays.window_at(local, (1,) * depth) or ...].reshape(size[depth:])
+        layer = out[arguments.window_at(local, (1,) * depth) or ...].reshape(size[depth:])
         for number, twin in enumerate(place.twins):
             step = plan[place.name(prefix, index, twin)]
             term = np.empty_like(layer) if number else layer

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from nnparams import init
-from nnparams.arguments import Shape, ShapeLike
+from nnparams.arguments import Shape, ShapeLike, window_at
 from nnparams.dtypes import DType, DTypeLike
 from nnparams.init.registry import InitializerLike
 from nnparams.interop.jax import arrays, keys
@@ -71,7 +71,7 @@ def _callback(
 
     def generate(data: Any, *position: Any) -> np.ndarray:
         start = tuple(int(at) * extent for at, extent in zip(position, size, strict=False))
-        window, words = arrays.window_at(start, size[: len(start)]), np.asarray(data)
+        window, words = window_at(start, size[: len(start)]), np.asarray(data)
         out = arrays.aligned(batch + size, dtype)
         for index in np.ndindex(batch):
             recipe.fill_window(out[(*index, ...)], shape, window or None, rng=keys.seed(words[index]))

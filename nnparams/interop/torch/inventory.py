@@ -72,6 +72,12 @@ def sharded_layers(layers: list[Place]) -> list[nn.Module]:
     return [place.layer for place in layers if isinstance(place.layer, fsdp.FSDPModule)] if fsdp else []
 
 
+def reshard(layers: list[Place]) -> None:
+    """After a forward pass, a sharded layer may be showing a gathered copy."""
+    for layer in sharded_layers(layers):
+        layer.reshard()
+
+
 def layers_of(model: nn.Module, prefix: str) -> list[Place]:
     """Each layer, under each of its names."""
     if isinstance(model, type):

@@ -70,8 +70,7 @@ class Planner:
                 "call initialize on the result of deferred, with the same rules"
             )
         self.layers, self._cast = inventory.layers_of(model, prefix), cast
-        for layer in inventory.sharded_layers(self.layers):
-            layer.reshard()  # after a forward pass, it may be showing a gathered copy
+        inventory.reshard(self.layers)
         self._norms = {id(norm.weight): norm for norm in norms.find(self.layers)}
         self._derived = {
             id(each.tensor): (norm, each) for norm in self._norms.values() for each in norm.derived

@@ -40,8 +40,7 @@ class TorchSubject(Subject):
         self.names = {id(place.layer): place.name for place in reversed(self.places)}
 
     def record(self) -> Record:
-        for layer in inventory.sharded_layers(self.places):
-            layer.reshard()  # after a forward pass, it may be showing a gathered copy
+        inventory.reshard(self.places)
         return Record(inventory.entries(self.places), {})
 
     def parameters(self) -> list[Parameter]:

@@ -8,11 +8,12 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from nnparams import devices, jit
+from nnparams import devices
 from nnparams.autodiff import operation
 from nnparams.autodiff.arrays import spread
 from nnparams.buffers import empty_beside
 from nnparams.devices import Array
+from nnparams.jit.arithmetic import row_sums
 from nnparams.jit.products import product
 from nnparams.nn.sliding import channelwise, tiles
 from nnparams.nn.sliding.windows import Stencil, as_images, as_rows, new_rows
@@ -126,10 +127,9 @@ def _match(x: Array, g: Array, window: Stencil, groups: int) -> Array:
     return _matched(as_rows(x), as_rows(g), window, groups).reshape(g.shape[1], -1, *window.size)
 
 
-_row_sums = jit.rowwise(jit.row_sum)
 _channel_sums = operation(
     "channel_sums",
-    lambda x: _row_sums(x, axis=(0, 2, 3)).reshape(-1),
+    lambda x: row_sums(x, axis=(0, 2, 3)).reshape(-1),
     lambda g, z, x: spread(g[:, None, None], x.shape),
     reads="",
 )

@@ -142,7 +142,7 @@ def as_rows(images: Array) -> Array:
     if not ordered.flags.c_contiguous:
         scattered, ordered = ordered, empty_beside(images, ordered.shape)
         is_large_on_cpu = not devices.is_cuda_array(images) and images.nbytes >= FEWEST_BYTES
-        if is_large_on_cpu and images.flags.c_contiguous and images.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+        if is_large_on_cpu and images.flags.c_contiguous and images.dtype in dtypes.WORKING:
             _transpose(images.reshape(batch, -1), out=ordered.reshape(-1, batch))
         else:
             ordered[...] = scattered
